@@ -1,0 +1,1 @@
+//! Runs argv calls in warm containers.

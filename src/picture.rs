@@ -1,0 +1,1 @@
+//! Pictures that a model can be shown.
