@@ -1,1 +1,36 @@
-//! Runs argv calls in warm containers.
+//! Runs argv calls in warm containers, each with the grants of its own rule and no others.
+//!
+//! A [`Policy`] turns a [`Call`] into a [`Permit`], and a [`Sandbox`] takes the permit and runs it. Everything inside a
+//! cell is untrusted, the guest's frames included; the policy, the user and the engine are trusted.
+
+pub mod audit;
+mod call;
+mod capture;
+mod cell;
+mod egress;
+pub mod engine;
+mod error;
+mod files;
+mod host;
+mod host_call;
+pub mod link;
+mod machine;
+pub mod policy;
+mod pool;
+mod ports;
+mod process;
+pub mod project;
+mod sandbox;
+pub mod state;
+pub mod wire;
+
+pub use call::{Call, quote};
+pub use capture::{Capture, Outcome};
+pub use egress::install_crypto;
+pub use error::Error;
+pub use files::{FileResult, MAX_FILE_BYTES};
+pub use host::HostEnv;
+pub use machine::{Machine, Recipe};
+pub use policy::{Decision, Denial, Permit, Policy, Question};
+pub use process::{Ending, Output, Process};
+pub use sandbox::{Caller, Placement, Sandbox};

@@ -22,14 +22,15 @@ ensure_base_image() {
 make_base_image() (
   work=$(mktemp -d)
   trap 'rm -rf "$work"' EXIT
-  mmdebstrap --quiet --variant=minbase --include=ca-certificates bookworm "$work/base.tar"
   mkdir -p "$work/root/usr/local/bin" "$work/root/usr/local/include"
   micromamba create --quiet --yes --always-copy --override-channels --channel conda-forge \
     --root-prefix "$work/mamba" --prefix "$work/root/opt/node" --relocate-prefix /opt/node 'nodejs=22' >/dev/null
   for program in node npm npx; do ln -s "/opt/node/bin/$program" "$work/root/usr/local/bin/"; done
   ln -s /opt/node/include/node "$work/root/usr/local/include/"
   chmod -R a+rX "$work/root"
-  tar --append --file "$work/base.tar" --owner=0 --group=0 --directory "$work/root" ./opt ./usr/local
+  tar --create --file "$work/node.tar" --owner=0 --group=0 --directory "$work/root" ./opt ./usr/local
+  mmdebstrap --quiet --variant=minbase --include=ca-certificates \
+    --customize-hook="tar-in $work/node.tar /" bookworm "$work/base.tar"
   "$ENGINE" import --change 'ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin' \
     "$work/base.tar" "$LOCAL_BASE" >/dev/null
 )
