@@ -27,6 +27,10 @@ pub const REPLY_BYTES: usize = 4 << 20;
 pub const STREAM_BYTES: usize = 128 << 20;
 /// Blocks or calls in one reply.
 pub const BLOCKS: usize = 1000;
+/// Levels in a call's arguments. Parsers commonly stop at 128, and a request adds levels of its own.
+pub const ARGUMENT_DEPTH: usize = 64;
+/// OpenAI's limit on a tool's name, which it also applies to the calls in a history.
+pub const NAME_CHARS: usize = 64;
 /// Ends a stream that only ever pings. The hosted API's own limit is one hour.
 pub const STREAM_TIME: Duration = Duration::from_secs(2 * 3600);
 pub const ERROR_BYTES: usize = 64 << 10;

@@ -50,7 +50,10 @@ impl Remote {
             headers.entry("anthropic-version").or_insert(HeaderValue::from_static(catalog::anthropic_version(name)));
         }
         // This fails only when a provider is installed already.
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but it is the provider that the workspace builds")]
+        #[allow(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but it is the provider that the workspace builds"
+        )]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let mut builder = Client::builder()
             .user_agent(concat!("harness/", env!("CARGO_PKG_VERSION")))

@@ -67,7 +67,7 @@ pub async fn send(
         match fault.kind {
             Kind::Transient | Kind::RateLimit => {}
             Kind::Unreachable if remote.has_answered() => fault.kind = Kind::Transient,
-            Kind::Unreachable | Kind::Doubtful if !fault.blames_pictures() => doubts += 1,
+            Kind::Unreachable | Kind::Doubtful => doubts += 1,
             _ => return Err(fault),
         }
 

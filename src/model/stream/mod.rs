@@ -77,7 +77,9 @@ impl<'a> CallIds<'a> {
             // Nine letters and digits, the only form that Mistral's templates take.
             id = format!("call{number:05}");
         }
-        let name = if name.is_empty() { "unnamed" } else { name }.to_owned();
+        // A name that this changes was no tool's name anyway.
+        let name = if name.is_empty() { "unnamed" } else { name }.chars().take(bounds::NAME_CHARS);
+        let name = name.map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect();
         ToolCall { id, name, input: parse_arguments(arguments) }
     }
 }
@@ -87,9 +89,18 @@ pub fn parse_arguments(arguments: &str) -> Result<Value, String> {
         return Ok(Map::new().into());
     }
     match serde_json::from_str(arguments) {
+        Ok(value) if depth(&value) > bounds::ARGUMENT_DEPTH => Err("the arguments are nested too deeply".into()),
         Ok(object @ Value::Object(_)) => Ok(object),
         Ok(_) => Err("the arguments must be a JSON object".into()),
         Err(error) => Err(error.to_string()),
+    }
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
     }
 }
 
