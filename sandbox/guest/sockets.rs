@@ -1,6 +1,7 @@
 //! The cell's loopback: our listeners, our connections, and the ports that calls listen on.
 
 use crate::sys;
+use std::collections::BTreeSet;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
@@ -49,8 +50,9 @@ impl Watch {
     pub fn changed(&mut self, ours: &[u16]) -> Option<Vec<u16>> {
         self.due = Instant::now() + WATCH_EVERY;
         let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(|path| std::fs::read_to_string(path).unwrap_or_default());
-        let open: Vec<u16> = tables.iter().flat_map(|table| listening(table)).collect();
-        let theirs = self.ports.iter().copied().filter(|port| open.contains(port) && !ours.contains(port));
+        let open: BTreeSet<u16> = tables.iter().flat_map(|table| listening(table)).collect();
+        let is_watched = |port: &u16| self.ports.is_empty() || self.ports.contains(port);
+        let theirs = open.into_iter().filter(|port| is_watched(port) && !ours.contains(port));
         let now = Some(theirs.collect());
         if now == self.reported {
             return None;

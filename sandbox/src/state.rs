@@ -55,8 +55,12 @@ impl State {
         self.share_as(&digest(content), content, mode)
     }
 
+    pub(crate) fn shared(&self, name: &str) -> PathBuf {
+        self.0.join("shared").join(name)
+    }
+
     pub(crate) fn share_as(&self, name: &str, content: &[u8], mode: u32) -> Result<PathBuf, Error> {
-        let path = self.0.join("shared").join(name);
+        let path = self.shared(name);
         if !path.exists() {
             let store = || {
                 let draft = draft(&path, content)?;

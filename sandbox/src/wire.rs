@@ -158,7 +158,7 @@ messages! {
         2 => Listen { port: u16 },
         /// To the guest: connect to its localhost.
         3 => Dial { port: u16 },
-        /// To the guest: report which of these ports its calls listen on, whenever that changes.
+        /// To the guest: report which of these ports (with none, of all) its calls listen on, whenever that changes.
         4 => Watch { ports: Vec<u16> },
         /// To the host: a call looked up a name.
         5 => Resolve { name: String },

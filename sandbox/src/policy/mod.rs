@@ -8,11 +8,11 @@ mod pattern;
 mod shapes;
 mod suggest;
 
-pub use decide::{Decision, Denial, Permit, Question, RuleName};
+pub use decide::{Decision, Denial, Permit, Question, RuleName, Subject};
 pub use endpoint::Endpoint;
 pub use file::{Action, Limits, McpServer, Notify, Place, Rule, Settings, SetupCall};
 pub use grants::{CacheFolder, Filter, Folder, Grants, HeaderValue, NetGrant, Registry};
-pub use pattern::{FilePatterns, normalize};
+pub use pattern::{FilePatterns, PathGlob, normalize};
 pub use suggest::{Suggestion, suggest};
 
 use crate::Call;
