@@ -3,15 +3,17 @@
 use crate::runner;
 use crate::wire::Pairs;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
-pub fn read(within: &Path, path: &Path) -> io::Result<()> {
+/// Prints the first `limit` bytes of a file.
+pub fn read(within: &Path, path: &Path, limit: &str) -> io::Result<()> {
     let path = resolve(within, path)?;
     require_file(&path.metadata()?)?;
-    io::copy(&mut File::open(path)?, &mut crate::sys::standard(1)?).map(drop)
+    let mut start = File::open(path)?.take(limit.parse().map_err(io::Error::other)?);
+    io::copy(&mut start, &mut crate::sys::standard(1)?).map(drop)
 }
 
 /// Replaces a file with `length` bytes of standard input, whole or not at all, and keeps its mode.

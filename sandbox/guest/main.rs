@@ -24,7 +24,7 @@ fn main() -> ExitCode {
     let result = match args[..] {
         ["serve"] => serve::serve(),
         // File operations are calls of their own: inside PID 1, `/proc/self` would lead to the stream.
-        ["read", within, path] => files::read(Path::new(within), Path::new(path)),
+        ["read", within, path, limit] => files::read(Path::new(within), Path::new(path), limit),
         ["write", within, path, length] => files::write(Path::new(within), Path::new(path), length),
         ["within", within, path, ref argv @ ..] => files::run_within(Path::new(within), Path::new(path), argv),
         ["route", ref networks @ ..] => networks.iter().try_for_each(|network| route::make_local(network)),

@@ -6,6 +6,7 @@ use crate::sys::{self, POLLIN, POLLOUT, PollFd, Reaped, Wait};
 use crate::wire::{CANNOT_RUN, CHUNK, HEADER, Header, Io, Kind, MAX_STREAMS, Note, Request, Wire};
 use crate::{dns, files, orphans, sockets};
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
@@ -189,6 +190,12 @@ impl Guest {
     fn accept(&mut self, id: u32, payload: &[u8]) -> io::Result<Stream> {
         match Request::decode(payload) {
             Some(Request::Prepare { env, files, links, ports, mounts }) => {
+                // Podman copies the host's proxy variables in, with any password in them.
+                let is_proxy = |name: &OsString| name.to_string_lossy().to_lowercase().ends_with("_proxy");
+                for name in std::env::vars_os().map(|(name, _)| name).filter(is_proxy) {
+                    // SAFETY: the guest has one thread.
+                    unsafe { std::env::remove_var(name) };
+                }
                 for (name, value) in env {
                     // SAFETY: the guest has one thread.
                     unsafe { std::env::set_var(name, value) };

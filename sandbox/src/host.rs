@@ -32,8 +32,8 @@ impl HostEnv {
     pub fn relevant(&self, also: &[&str]) -> HostEnv {
         let is_read = |name: &str| {
             let lower = name.to_ascii_lowercase();
-            ["npm_config_registry", "npm_config_userconfig", "home", "xdg_config_home"].contains(&lower.as_str())
-                || ["pip_", "cargo_home", "cargo_registr"].iter().any(|prefix| lower.starts_with(prefix))
+            ["npm_config_registry", "npm_config_userconfig", "home", "xdg_config_home", "path", "user", "lang"].contains(&lower.as_str())
+                || ["pip_", "cargo_home", "cargo_registr", "docker_", "harness_build", "ssl_cert"].iter().any(|prefix| lower.starts_with(prefix))
                 || ["_proxy", "_token"].iter().any(|suffix| lower.ends_with(suffix))
                 || also.contains(&name)
         };

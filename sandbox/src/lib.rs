@@ -21,7 +21,9 @@ mod ports;
 mod process;
 pub mod project;
 mod sandbox;
+mod scrutiny;
 pub mod state;
+mod watchers;
 pub mod wire;
 
 pub use call::{Call, quote};
@@ -32,5 +34,14 @@ pub use files::{FileResult, MAX_FILE_BYTES};
 pub use host::HostEnv;
 pub use machine::{Machine, Recipe};
 pub use policy::{Decision, Denial, Permit, Policy, Question};
-pub use process::{Ending, Output, Process};
-pub use sandbox::{Caller, Placement, Sandbox};
+pub use ports::{Listening, Localhost};
+pub use process::{Cause, Ending, Output, Process};
+pub use project::Placement;
+pub use sandbox::Sandbox;
+pub use scrutiny::Caller;
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -55,6 +55,12 @@ impl State {
         self.share_as(&digest(content), content, mode)
     }
 
+    pub(crate) fn empty_folder(&self) -> Result<PathBuf, Error> {
+        let path = self.shared("empty");
+        make_private(&path).and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o755))).map_err(Error::at(&path))?;
+        Ok(path)
+    }
+
     pub(crate) fn shared(&self, name: &str) -> PathBuf {
         self.0.join("shared").join(name)
     }

@@ -1,7 +1,6 @@
 use super::*;
 use crate::wire::{Io, Life, Note, Request};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use tokio::io::AsyncReadExt;
 
 fn frame(stream: u32, kind: Kind, payload: &[u8]) -> Vec<u8> {
@@ -47,7 +46,7 @@ async fn a_guest_that_breaks_a_bound_is_cut_off() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::seeded())]
 
     #[test]
     fn a_request_reads_back_and_a_cut_one_does_not(argv: Vec<String>, cwd: String, rows: u16, cut: prop::sample::Index) {

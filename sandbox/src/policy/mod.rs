@@ -88,7 +88,8 @@ impl Policy {
 
     /// Every set of grants that a call could get.
     pub fn all_grants(&self) -> impl Iterator<Item = Grants> {
-        self.rules().map(|(_, rule)| rule.grants()).chain(self.file.mcp.values().map(McpServer::grants))
+        let servers = self.file.mcp.values().map(McpServer::grants);
+        self.rules().map(|(_, rule)| rule.grants()).chain(servers).chain([self.extra.clone()])
     }
 
     /// The host's variables that grants turn into headers.

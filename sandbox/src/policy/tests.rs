@@ -2,7 +2,6 @@ use super::endpoint::{Name, Target};
 use super::*;
 use crate::audit::{Entry, Need};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 fn policy(rules: &str) -> Policy {
     Policy::parse(&format!(r#"{{"version": 1, "default": "allow", "rules": [{rules}]}}"#), "p.json").unwrap()
@@ -137,7 +136,7 @@ fn a_suggestion_allows_the_call_and_keeps_its_grants() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::seeded())]
 
     #[test]
     fn an_endpoint_reads_back_as_it_is_shown(text in r"(\*\.?)?([a-cA-C0-9_-]{0,3}\.?){0,4}(/[0-9]{1,2})?(:[0-9]{0,5})?") {

@@ -1,0 +1,265 @@
+//! A running call. Dropping it kills the call and all that it started.
+
+use crate::audit::Need;
+use crate::capture::{Capture, Outcome};
+use crate::cell::Cell;
+use crate::link::{Duplex, Item, Link, Sender};
+use crate::project::Layout;
+use crate::watchers::Watcher;
+use crate::wire::{Kind, Note, Wire};
+use crate::{Localhost, Sandbox};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::Instant;
+
+pub const SIGKILL: i32 = 9;
+pub const SIGTERM: i32 = 15;
+/// Between asking a call to end and killing it.
+const GRACE: Duration = Duration::from_millis(300);
+/// A guest that does not report a killed call in this time loses its cell.
+const GUEST_PATIENCE: Duration = Duration::from_secs(5);
+/// How much of the output is searched for the cause of a failure.
+const EVIDENCE_BYTES: usize = 24 << 10;
+/// Node reports a read-only folder as a missing one, when it makes folders recursively.
+const READ_ONLY_SIGNS: [&str; 5] = ["EROFS", "ead-only file system", "readonly database", "directory, mkdir '", "resource busy"];
+const OFFLINE_SIGNS: [&str; 3] = ["ENETUNREACH", "etwork is unreachable", "etwork unreachable"];
+
+#[derive(Debug)]
+pub enum Output {
+    Stdout(Bytes),
+    Stderr(Bytes),
+    End(Ending),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    /// The command's own, or 124 when it timed out, 125 when its cell was lost, 126 or 127 when it could not start.
+    pub code: i32,
+    pub cause: Cause,
+    /// What the sandbox has to say: refused connections, protected files, limits.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    Exited,
+    TimedOut,
+    /// Through no fault of the command's, as when the engine stops.
+    CellLost,
+}
+
+pub(crate) enum Site {
+    Cell(Arc<Cell>, Arc<Layout>),
+    Host(Link),
+}
+
+enum Clock {
+    Unlimited,
+    Running(Instant, Duration),
+    Asked(Instant),
+    Killed(Instant),
+}
+
+pub struct Process {
+    stream: Duplex,
+    watcher: Arc<Watcher>,
+    site: Site,
+    sandbox: Option<Sandbox>,
+    clock: Clock,
+    is_late: bool,
+    evidence: Capture,
+    /// The guest's last word, kept so that being cancelled afterwards does not lose it.
+    exit: Option<(i32, Cause)>,
+    is_concluded: bool,
+}
+
+impl Process {
+    pub(crate) fn new(stream: Duplex, watcher: Arc<Watcher>, site: Site, sandbox: Option<Sandbox>) -> Process {
+        let _ = watcher.sender.set(stream.sender());
+        let (clock, evidence) = (Clock::Unlimited, Capture::new(EVIDENCE_BYTES));
+        Process { stream, watcher, site, sandbox, clock, is_late: false, evidence, exit: None, is_concluded: false }
+    }
+
+    /// The call's standard input.
+    pub fn input(&self) -> Sender {
+        self.stream.sender()
+    }
+
+    pub fn signal(&self, number: i32) {
+        self.watcher.signal(number);
+    }
+
+    pub fn resize(&self, rows: u16, columns: u16) {
+        self.input().note(&Note::Resize { rows, columns }.encode());
+    }
+
+    /// Ends the call after this long, provided that its output is being read.
+    pub fn limit(&mut self, timeout: Duration) {
+        self.clock = Instant::now().checked_add(timeout).map_or(Clock::Unlimited, |end| Clock::Running(end, timeout));
+    }
+
+    /// Asks the call to end, and kills it if it does not.
+    pub fn stop(&mut self) {
+        self.signal(SIGTERM);
+        self.clock = Clock::Asked(Instant::now() + GRACE);
+    }
+
+    /// The notes so far. They are not repeated in the ending.
+    pub fn take_notes(&self) -> Vec<String> {
+        self.watcher.take_notes()
+    }
+
+    pub fn localhost(&self) -> Option<Localhost> {
+        match &self.site {
+            Site::Cell(cell, _) => Some(Localhost(cell.clone())),
+            Site::Host(_) => None,
+        }
+    }
+
+    /// The last item is `End`. Cancelling this loses nothing.
+    pub async fn next(&mut self) -> Output {
+        loop {
+            if let Some((code, cause)) = self.exit {
+                return Output::End(self.conclude(code, cause).await);
+            }
+            let item = match self.clock {
+                Clock::Unlimited => Ok(self.stream.next().await),
+                Clock::Running(end, _) | Clock::Asked(end) | Clock::Killed(end) if end <= Instant::now() => Err(()),
+                Clock::Running(end, _) | Clock::Asked(end) | Clock::Killed(end) => {
+                    tokio::time::timeout_at(end, self.stream.next()).await.map_err(drop)
+                }
+            };
+            match item {
+                Ok(Some(Item::Data(bytes))) => return Output::Stdout(self.witness(bytes)),
+                Ok(Some(Item::ErrData(bytes))) => return Output::Stderr(self.witness(bytes)),
+                Ok(Some(Item::Note(note))) => match Note::decode(&note) {
+                    Some(Note::Exited { code }) => self.exit = Some((code, Cause::Exited)),
+                    Some(Note::Failed { code, message }) => {
+                        self.watcher.note(message);
+                        self.exit = Some((code, Cause::Exited));
+                    }
+                    _ => {}
+                },
+                Ok(Some(Item::Eof)) => {}
+                Ok(None) => {
+                    let why = self.link().fault().unwrap_or_else(|| "the engine stopped, or the cell ran out of memory".into());
+                    self.watcher.note(format!("the call's cell was lost: {why}"));
+                    self.exit = Some((125, Cause::CellLost));
+                }
+                Err(()) => self.press(),
+            }
+        }
+    }
+
+    /// Feeds the call, and keeps up to `limit` bytes of each output.
+    pub async fn finish(mut self, stdin: &[u8], limit: usize) -> Outcome {
+        let input = self.input();
+        let feed = async {
+            // A call need not read its input.
+            let _ = input.send(Kind::Data, stdin).await;
+            input.end();
+            std::future::pending().await
+        };
+        let collect = async {
+            let (mut stdout, mut stderr) = (Capture::new(limit), Capture::new(limit));
+            loop {
+                match self.next().await {
+                    Output::Stdout(bytes) => stdout.push(&bytes),
+                    Output::Stderr(bytes) => stderr.push(&bytes),
+                    Output::End(ending) => return Outcome { stdout, stderr, ending },
+                }
+            }
+        };
+        tokio::select! { biased; outcome = feed => outcome, outcome = collect => outcome }
+    }
+
+    fn witness(&mut self, bytes: Bytes) -> Bytes {
+        self.evidence.push(&bytes);
+        bytes
+    }
+
+    fn link(&self) -> &Link {
+        match &self.site {
+            Site::Cell(cell, _) => cell.link(),
+            Site::Host(link) => link,
+        }
+    }
+
+    fn press(&mut self) {
+        match self.clock {
+            Clock::Running(_, timeout) => {
+                self.is_late = true;
+                self.watcher.note(format!("timed out after {} s, and was killed with all that it started", timeout.as_secs_f64()));
+                self.stop();
+            }
+            Clock::Asked(_) => {
+                self.signal(SIGKILL);
+                self.clock = Clock::Killed(Instant::now() + GUEST_PATIENCE);
+            }
+            Clock::Killed(_) | Clock::Unlimited => {
+                self.link().close();
+                self.clock = Clock::Unlimited;
+            }
+        }
+    }
+
+    async fn conclude(&mut self, code: i32, cause: Cause) -> Ending {
+        let (code, cause) = if self.is_late { (124, Cause::TimedOut) } else { (code, cause) };
+        if let (Some(sandbox), Site::Cell(cell, layout), false) = (&self.sandbox, &self.site, self.is_concluded) {
+            if layout.may_write() {
+                sandbox.project().hold_back(layout).await.into_iter().for_each(|note| drop(self.watcher.note(note)));
+            }
+            if code != 0 {
+                self.explain(sandbox, cell, code);
+            }
+        }
+        self.is_concluded = true;
+        Ending { code, cause, notes: self.take_notes() }
+    }
+
+    /// Says so when the sandbox is the likely cause of a failure.
+    fn explain(&self, sandbox: &Sandbox, cell: &Cell, code: i32) {
+        let (output, permit) = (self.evidence.to_string(), &self.watcher.permit);
+        let (rule, shows) = (&permit.rule, |signs: &[&str]| signs.iter().any(|sign| output.contains(sign)));
+        if shows(&READ_ONLY_SIGNS) {
+            let folders: Vec<String> = permit.grants.write.iter().map(ToString::to_string).collect();
+            let is_all = folders.iter().any(|folder| folder == ".");
+            let note = match folders.as_slice() {
+                [] => format!("the project is read-only by policy: {rule} has no `write` grant; /tmp is writable"),
+                _ if is_all && !sandbox.project().is_in_place() => "outside the project, only /tmp and $HOME are writable".into(),
+                _ => format!("by policy, {rule} may write only `{}`, and no hidden or protected file in it", folders.join("`, `")),
+            };
+            self.watcher.note(note.clone());
+            if !is_all {
+                sandbox.record(self.watcher.denied(note, Some(Need::Write(folder_named_in(&output, sandbox)))));
+            }
+        }
+        if shows(&OFFLINE_SIGNS) {
+            self.watcher.note(format!("the policy refused a connection: {rule} has no `net` grant for that address"));
+        }
+        let is_ours = !matches!(self.clock, Clock::Unlimited | Clock::Running(..)) || cell.is_retired();
+        let limits = sandbox.machine().settings().limits;
+        if code == 128 + SIGKILL && !is_ours && limits.memory_mb > 0 {
+            self.watcher.note(format!("it was killed, perhaps at the limit of {} MB (`limits.memory_mb`)", limits.memory_mb));
+        }
+    }
+}
+
+/// The project's top folder in which the failed write was, or else the whole project.
+fn folder_named_in(output: &str, sandbox: &Sandbox) -> String {
+    let root = format!("{}/", sandbox.root().display());
+    let line = output.lines().find(|line| READ_ONLY_SIGNS.iter().any(|sign| line.contains(sign))).unwrap_or_default();
+    let path = line.split(['\'', '"', '‘', '’', ' ', ':']).find(|word| word.contains('/')).unwrap_or_default();
+    let folder = path.strip_prefix(&root).unwrap_or(path).trim_start_matches("./").split_once('/').map(|(folder, _)| folder);
+    folder.filter(|folder| folder.parse::<crate::policy::Folder>().is_ok()).unwrap_or(".").into()
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if let (Some(sandbox), Site::Cell(_, layout), false) = (&self.sandbox, &self.site, self.is_concluded) {
+            sandbox.abandon(layout);
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The calls that are running in a cell or on a network, and the notes that each is to end with.
+
+use crate::audit::{Audit, Entry, Need};
+use crate::egress::Failure;
+use crate::link::Sender;
+use crate::wire::{Life, Note, Wire};
+use crate::Permit;
+use parking_lot::Mutex;
+use std::sync::{Arc, OnceLock, Weak};
+
+/// A call chooses how many names it looks up.
+const MAX_NOTES: usize = 20;
+
+pub(crate) struct Watcher {
+    pub permit: Permit,
+    life: Life,
+    pub sender: OnceLock<Sender>,
+    /// Each note, and how many of them have been taken.
+    notes: Mutex<(Vec<String>, usize)>,
+}
+
+impl Watcher {
+    pub fn new(permit: Permit, life: Life) -> Arc<Watcher> {
+        Arc::new(Watcher { permit, life, sender: OnceLock::new(), notes: Mutex::default() })
+    }
+
+    /// Returns whether the note is new.
+    pub fn note(&self, note: String) -> bool {
+        let (notes, _) = &mut *self.notes.lock();
+        let is_new = notes.len() < MAX_NOTES && !notes.contains(&note);
+        notes.extend(is_new.then_some(note));
+        is_new
+    }
+
+    pub fn take_notes(&self) -> Vec<String> {
+        let (notes, taken) = &mut *self.notes.lock();
+        notes[std::mem::replace(taken, notes.len())..].to_vec()
+    }
+
+    pub fn signal(&self, number: i32) {
+        self.sender.get().inspect(|sender| sender.note(&Note::Signal { number }.encode()));
+    }
+
+    pub fn denied(&self, reason: String, need: Option<Need>) -> Entry {
+        Entry::Denied { call: self.permit.call.clone(), rule: self.permit.rule.clone(), reason, need }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Watchers {
+    audit: Option<Arc<Audit>>,
+    list: Mutex<Vec<Weak<Watcher>>>,
+}
+
+impl Watchers {
+    pub fn recorded_in(audit: Arc<Audit>) -> Watchers {
+        Watchers { audit: Some(audit), ..Watchers::default() }
+    }
+
+    pub fn add(&self, watcher: &Arc<Watcher>) {
+        let mut list = self.list.lock();
+        list.retain(|watcher| watcher.strong_count() > 0);
+        list.push(Arc::downgrade(watcher));
+    }
+
+    pub fn running(&self) -> Vec<Arc<Watcher>> {
+        self.list.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// A connection does not say which call made it. A service is the less likely.
+    fn suspects(&self) -> Vec<Arc<Watcher>> {
+        let (calls, services): (Vec<_>, _) = self.running().into_iter().partition(|watcher| watcher.life == Life::Call);
+        if calls.is_empty() { services } else { calls }
+    }
+
+    pub fn connected(&self, to: &str) {
+        let rule = self.suspects().pop().map(|watcher| watcher.permit.rule.clone()).unwrap_or_default();
+        self.audit.iter().for_each(|audit| audit.record(Entry::Connection { to: to.into(), rule: rule.clone() }));
+    }
+
+    pub fn failed(&self, failure: &Failure) {
+        for watcher in self.suspects() {
+            let rule = &watcher.permit.rule;
+            let (note, need) = match failure {
+                Failure::Ungranted(to) => (format!("the policy refused a connection to {to}: {rule} has no `net` grant for it"), Some(to)),
+                Failure::Refused(why) => (format!("the policy refused a connection ({rule}): {why}"), None),
+                Failure::Broken(why) => (why.clone(), None),
+            };
+            if watcher.note(note.clone()) && !matches!(failure, Failure::Broken(_)) {
+                self.audit.iter().for_each(|audit| audit.record(watcher.denied(note.clone(), need.cloned().map(Need::Net))));
+            }
+        }
+    }
+}
