@@ -154,7 +154,11 @@ impl Guest {
             },
             (Kind::Close, _) => self.close(id),
             (Kind::Data | Kind::Eof, Some(Stream::Running(flow, _) | Stream::Socket(flow))) => {
-                if kind == Kind::Data { flow.receive(payload) } else { flow.end_input() }
+                if kind == Kind::Data {
+                    flow.receive(payload)
+                } else {
+                    flow.end_input()
+                }
                 self.deliver(id);
             }
             (Kind::Credit, Some(Stream::Running(flow, _) | Stream::Socket(flow))) => {

@@ -41,18 +41,32 @@ impl Call {
         if command.trim().is_empty() {
             Some("`command` is empty: send the program's name, such as \"npm\"".into())
         } else if command == "cd" {
-            Some("there is no shell, so `cd` does nothing: send the folder as `cwd` with the command to run there".into())
+            Some(
+                "there is no shell, so `cd` does nothing: send the folder as `cwd` with the command to run there"
+                    .into(),
+            )
         } else if ["export", "source", "unset", "alias"].contains(&command.as_str()) || is_assignment(command) {
             Some("there is no shell to keep variables: send them as `env` with the command that needs them".into())
-        } else if command.split_whitespace().nth(1).is_some_and(|_| !command.starts_with(['/', '.']) || command.contains(" -")) {
-            let words = shlex::split(command).filter(|words| !words.is_empty()).unwrap_or_else(|| vec![command.clone()]);
+        } else if command
+            .split_whitespace()
+            .nth(1)
+            .is_some_and(|_| !command.starts_with(['/', '.']) || command.contains(" -"))
+        {
+            let words =
+                shlex::split(command).filter(|words| !words.is_empty()).unwrap_or_else(|| vec![command.clone()]);
             let split = Call::exec([words, args.to_vec()].concat());
             let advice = (split.argv[0] != *command).then(|| split.shell_mistake()).flatten();
-            Some(advice.unwrap_or_else(|| format!("`command` is one program, with no arguments: send {}", json(&split.argv))))
+            Some(
+                advice.unwrap_or_else(|| {
+                    format!("`command` is one program, with no arguments: send {}", json(&split.argv))
+                }),
+            )
         } else {
             let found = args.iter().find(operator).filter(|found| *found == "&&" || !takes_operators)?;
             Some(match found.as_str() {
-                "&&" | "||" => format!("there is no shell, so `{found}` is only a word: send each command as its own call"),
+                "&&" | "||" => {
+                    format!("there is no shell, so `{found}` is only a word: send each command as its own call")
+                }
                 "&" => "there is no shell, so `&` is only a word: use the `service` tool for a server".into(),
                 _ => format!(
                     "there is no shell, so `{found}` is only a word: leave it out, as both outputs are returned; \
@@ -69,8 +83,12 @@ fn is_assignment(word: &str) -> bool {
 
 /// An argv as one line that shows exactly where each word ends, with no control character.
 pub fn quote(argv: &[String]) -> String {
-    let is_plain = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=@+,%^~".contains(c));
-    argv.iter().map(|word| if is_plain(word) { word.clone() } else { format!("{word:?}") }).collect::<Vec<_>>().join(" ")
+    let is_plain =
+        |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=@+,%^~".contains(c));
+    argv.iter()
+        .map(|word| if is_plain(word) { word.clone() } else { format!("{word:?}") })
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 impl fmt::Display for Call {
@@ -109,7 +127,9 @@ mod tests {
 
     #[test]
     fn words_that_only_look_like_shell_pass() {
-        for argv in [&["find", ".", "-exec", "ls", "{}", ";"][..], &["cut", "-d", "|"], &["./my tool"], &["sh", "-c", "a && b"]] {
+        for argv in
+            [&["find", ".", "-exec", "ls", "{}", ";"][..], &["cut", "-d", "|"], &["./my tool"], &["sh", "-c", "a && b"]]
+        {
             assert_eq!(Call::exec(argv.to_vec()).shell_mistake(), None, "{argv:?}");
         }
     }

@@ -33,7 +33,11 @@ impl Capture {
 
     /// What was kept, with a line in place of what was not.
     pub fn bytes(&self) -> Vec<u8> {
-        let gap = if self.is_whole() { String::new() } else { format!("\n[{} bytes left out]\n", self.total - self.limit as u64) };
+        let gap = if self.is_whole() {
+            String::new()
+        } else {
+            format!("\n[{} bytes left out]\n", self.total - self.limit as u64)
+        };
         let (older, newer) = self.tail.as_slices();
         [&self.head, gap.as_bytes(), older, newer].concat()
     }

@@ -74,7 +74,15 @@ impl Cell {
         }
         add_routes(machine, &container, &egress).await?;
         let (calls, relays, is_retired) = Default::default();
-        let cell = Arc::new(Cell { container, egress, neighbour, calls, relays, is_retired, _listeners: Mutex::new(listeners) });
+        let cell = Arc::new(Cell {
+            container,
+            egress,
+            neighbour,
+            calls,
+            relays,
+            is_retired,
+            _listeners: Mutex::new(listeners),
+        });
         tokio::spawn(serve(Arc::downgrade(&cell), incoming));
         Ok(cell)
     }
@@ -116,7 +124,9 @@ impl Cell {
     }
 
     pub fn is_usable(&self) -> bool {
-        !self.is_retired() && !self.link().is_closed() && self.neighbour.as_ref().is_none_or(|cell| !cell.link().is_closed())
+        !self.is_retired()
+            && !self.link().is_closed()
+            && self.neighbour.as_ref().is_none_or(|cell| !cell.link().is_closed())
     }
 }
 
@@ -128,12 +138,19 @@ async fn add_routes(machine: &Machine, container: &Container, egress: &Egress) -
         return Ok(());
     }
     let args: Vec<&str> = ["route"].into_iter().chain(networks.iter().map(String::as_str)).collect();
-    let spec = Spec { mounts: machine.system_files((0, 0))?, neighbour: Some(container.id.clone()), may_route: true, ..machine.spec(&args, (0, 0)) };
+    let spec = Spec {
+        mounts: machine.system_files((0, 0))?,
+        neighbour: Some(container.id.clone()),
+        may_route: true,
+        ..machine.spec(&args, (0, 0))
+    };
     let (helper, _) = machine.engine.start(spec).await?;
     let _ = tokio::time::timeout(START_PATIENCE, helper.link.closed()).await;
     match helper.complaint() {
         complaint if complaint.is_empty() => Ok(()),
-        complaint => Err(Error::Grant(format!("this engine cannot grant addresses ({complaint}): grant a name, and pin it in `hosts`"))),
+        complaint => Err(Error::Grant(format!(
+            "this engine cannot grant addresses ({complaint}): grant a name, and pin it in `hosts`"
+        ))),
     }
 }
 
@@ -142,7 +159,9 @@ async fn serve(cell: Weak<Cell>, mut incoming: Incoming) {
     while let Some(((request, stream), cell)) = incoming.recv().await.zip(cell.upgrade()) {
         match Request::decode(&request) {
             Some(Request::Resolve { name }) => {
-                cell.egress.resolve(&name).inspect(|&address| stream.sender().note(&Note::Address { address }.encode()));
+                cell.egress
+                    .resolve(&name)
+                    .inspect(|&address| stream.sender().note(&Note::Address { address }.encode()));
             }
             Some(Request::Accepted { address, port }) => {
                 let relay = cell.relays.lock().get(&port).and_then(Weak::upgrade);

@@ -44,7 +44,14 @@ impl Sandbox {
         self.operate(permit, "within", argv, &[], limit).await
     }
 
-    async fn operate(&self, permit: Permit, verb: &str, rest: Vec<String>, input: &[u8], limit: usize) -> Result<Outcome, Error> {
+    async fn operate(
+        &self,
+        permit: Permit,
+        verb: &str,
+        rest: Vec<String>,
+        input: &[u8],
+        limit: usize,
+    ) -> Result<Outcome, Error> {
         let given = Path::new(permit.call.path.as_deref().unwrap_or("."));
         let scratch = SCRATCH.iter().map(Path::new).find(|folder| given.starts_with(folder));
         let within = if permit.leaves_project { Path::new("/") } else { scratch.unwrap_or(self.root()) };

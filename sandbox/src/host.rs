@@ -20,7 +20,8 @@ impl HostEnv {
 
     /// For the variables that tools read in either letter case. Lower case wins.
     pub fn get_any_case(&self, name: &str) -> Option<&str> {
-        let mut matching = self.0.iter().rev().filter(|(key, value)| key.eq_ignore_ascii_case(name) && !value.is_empty());
+        let mut matching =
+            self.0.iter().rev().filter(|(key, value)| key.eq_ignore_ascii_case(name) && !value.is_empty());
         matching.next().map(|(_, value)| value.as_str())
     }
 
@@ -32,8 +33,11 @@ impl HostEnv {
     pub fn relevant(&self, also: &[&str]) -> HostEnv {
         let is_read = |name: &str| {
             let lower = name.to_ascii_lowercase();
-            ["npm_config_registry", "npm_config_userconfig", "home", "xdg_config_home", "path", "user", "lang"].contains(&lower.as_str())
-                || ["pip_", "cargo_home", "cargo_registr", "docker_", "harness_build", "ssl_cert"].iter().any(|prefix| lower.starts_with(prefix))
+            ["npm_config_registry", "npm_config_userconfig", "home", "xdg_config_home", "path", "user", "lang"]
+                .contains(&lower.as_str())
+                || ["pip_", "cargo_home", "cargo_registr", "docker_", "harness_build", "ssl_cert"]
+                    .iter()
+                    .any(|prefix| lower.starts_with(prefix))
                 || ["_proxy", "_token"].iter().any(|suffix| lower.ends_with(suffix))
                 || also.contains(&name)
         };

@@ -58,12 +58,23 @@ fn spawn(machine: &Machine, project: &Path, cwd: &Path, call: &Call) -> io::Resu
     }
     // A cell could plant a program in a folder of the project that is on the PATH.
     let folders = std::env::split_paths(machine.env.get("PATH").unwrap_or("/usr/bin:/bin"));
-    let folders = folders.filter(|folder| folder.is_absolute() && folder.canonicalize().is_ok_and(|real| !real.starts_with(project)));
+    let folders = folders
+        .filter(|folder| folder.is_absolute() && folder.canonicalize().is_ok_and(|real| !real.starts_with(project)));
     let mut command = Command::new(name);
-    command.args(args).current_dir(cwd).env_clear().env("PATH", std::env::join_paths(folders).map_err(io::Error::other)?);
+    command
+        .args(args)
+        .current_dir(cwd)
+        .env_clear()
+        .env("PATH", std::env::join_paths(folders).map_err(io::Error::other)?);
     command.envs(["HOME", "USER", "LANG"].into_iter().filter_map(|name| Some((name, machine.env.get(name)?))));
     command.envs(machine.settings().env.iter().map(|(name, value)| (name.as_str(), value))).envs(&call.env);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).kill_on_drop(true).spawn()
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .process_group(0)
+        .kill_on_drop(true)
+        .spawn()
 }
 
 async fn attend(mut child: Child, stream: &mut Duplex) -> i32 {

@@ -28,7 +28,6 @@ pub mod wire;
 
 pub use call::{Call, quote};
 pub use capture::{Capture, Outcome};
-pub use egress::install_crypto;
 pub use error::Error;
 pub use files::{FileResult, MAX_FILE_BYTES};
 pub use host::HostEnv;

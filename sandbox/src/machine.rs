@@ -41,7 +41,12 @@ impl Recipe {
             NetGrant::Registry(registry) => Some(registry),
             _ => None,
         });
-        Recipe { image, settings, caches: policy.all_grants().flat_map(|grants| grants.cache).collect(), registries: registries.collect() }
+        Recipe {
+            image,
+            settings,
+            caches: policy.all_grants().flat_map(|grants| grants.cache).collect(),
+            registries: registries.collect(),
+        }
     }
 }
 
@@ -61,16 +66,32 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub async fn start(recipe: Recipe, env: HostEnv, state: State, progress: OnProgress<'_>) -> Result<Arc<Machine>, Error> {
+    pub async fn start(
+        recipe: Recipe,
+        env: HostEnv,
+        state: State,
+        progress: OnProgress<'_>,
+    ) -> Result<Arc<Machine>, Error> {
         let engine = Engine::connect(&env).await?;
         let sweeper = engine.clone();
         tokio::spawn(async move { sweeper.sweep().await });
-        let (image, name, address) = tokio::join!(engine.image(&recipe.image, progress), git_setting("user.name"), git_setting("user.email"));
+        let (image, name, address) =
+            tokio::join!(engine.image(&recipe.image, progress), git_setting("user.name"), git_setting("user.email"));
         let guest = engine.guest(&state, env.get("HARNESS_BUILD_GUEST").is_some(), progress);
         let (image, guest) = (image?, guest.await?);
         let author = [name.unwrap_or_else(|| "harness".into()), address.unwrap_or_else(|| "harness@localhost".into())];
-        let outside = Arc::new(Outside::new(recipe.settings.hosts.0.clone(), &env));
-        Ok(Arc::new(Machine { engine, state, image, env, recipe, outside, guest, author, downloads: Default::default() }))
+        let outside = Arc::new(Outside::new(recipe.settings.hosts.0.clone(), &env)?);
+        Ok(Arc::new(Machine {
+            engine,
+            state,
+            image,
+            env,
+            recipe,
+            outside,
+            guest,
+            author,
+            downloads: Default::default(),
+        }))
     }
 
     pub fn settings(&self) -> &Settings {
@@ -94,7 +115,12 @@ impl Machine {
     /// The guest, a name for the user, and the way to our DNS stub. They are the same in any image.
     pub(crate) fn system_files(&self, (uid, gid): (u32, u32)) -> Result<Vec<Mount>, Error> {
         let files = [
-            ("/etc/passwd", format!("agent:x:{uid}:{gid}:agent:{HOME}:/bin/sh\nroot:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n")),
+            (
+                "/etc/passwd",
+                format!(
+                    "agent:x:{uid}:{gid}:agent:{HOME}:/bin/sh\nroot:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"
+                ),
+            ),
             ("/etc/group", format!("agent:x:{gid}:\nroot:x:0:\nnogroup:x:65534:\n")),
             // No `::1`: Podman has it and Docker does not, and a server on `localhost` must be where a client looks.
             ("/etc/hosts", "127.0.0.1 localhost harness\n".into()),
@@ -109,7 +135,13 @@ impl Machine {
     pub(crate) fn furniture(&self, routes: &[Route]) -> Result<(Pairs, Pairs), Error> {
         let pair = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
         // Without capabilities, not even root can give files away.
-        let usual = [("HOME", HOME), ("TMPDIR", TMPDIR), ("USER", "agent"), ("LOGNAME", "agent"), ("TAR_OPTIONS", "--no-same-owner")];
+        let usual = [
+            ("HOME", HOME),
+            ("TMPDIR", TMPDIR),
+            ("USER", "agent"),
+            ("LOGNAME", "agent"),
+            ("TAR_OPTIONS", "--no-same-owner"),
+        ];
         let mut env = usual.map(pair).to_vec();
         let [name, address] = self.author.each_ref().map(|text| text.replace(['"', '\\', '\n'], ""));
         let gitconfig = format!(
@@ -118,7 +150,11 @@ impl Machine {
         );
         let mut files = vec![(format!("{HOME}/.gitconfig"), gitconfig)];
         for registry in &self.recipe.registries {
-            files.extend(registry::Settings::read(*registry, &self.env)?.file.map(|(path, text)| (format!("{HOME}/{path}"), text)));
+            files.extend(
+                registry::Settings::read(*registry, &self.env)?
+                    .file
+                    .map(|(path, text)| (format!("{HOME}/{path}"), text)),
+            );
         }
         let bundle = if routes.is_empty() { Ok(String::new()) } else { self.outside.bundle(routes) };
         let bundle = bundle.map_err(|error| Error::Grant(format!("certificates could not be set up: {error}")))?;
@@ -143,7 +179,9 @@ impl Machine {
             }
         }
         // A request takes the first route that admits it, and one that admits any path adds no token.
-        routes.sort_by_key(|route| route.requests.as_ref().is_some_and(|it| it.paths.is_empty() && it.headers.is_empty()));
+        routes.sort_by_key(|route| {
+            route.requests.as_ref().is_some_and(|it| it.paths.is_empty() && it.headers.is_empty())
+        });
         Ok(routes)
     }
 
@@ -173,7 +211,18 @@ impl Machine {
         let egress = Arc::new(Egress::new(self.outside.clone(), Vec::new(), Arc::default()));
         let (mounts, expected, ports, files, links) = Default::default();
         let env = vec![("HOME".into(), HOME.into()), ("TMPDIR".into(), TMPDIR.into())];
-        let plan = Plan { user: self.user_for(NOBODY), mounts, expected, shared_tmp: None, neighbour: None, egress, ports, env, files, links };
+        let plan = Plan {
+            user: self.user_for(NOBODY),
+            mounts,
+            expected,
+            shared_tmp: None,
+            neighbour: None,
+            egress,
+            ports,
+            env,
+            files,
+            links,
+        };
         let cell = Cell::start(self, plan).await?;
         let watcher = Watcher::new(Permit::to_read(Call::exec(registry::probe(registry))), Life::Call);
         let stream = cell.spawn(&watcher, watcher.permit.call.argv.clone(), "/".into(), Io::Pipes, Life::Call);
@@ -181,15 +230,23 @@ impl Machine {
         process.limit(PROBE_PATIENCE);
         let outcome = process.finish(&[], 4096).await;
         let answer = outcome.stdout.to_string();
-        let address = answer.lines().last().filter(|line| outcome.is_success() && line.contains("://")).ok_or_else(|| {
-            Error::Grant(format!("the image has no working {registry} to name its registry: add it, or grant the host in `net`"))
-        })?;
+        let address =
+            answer.lines().last().filter(|line| outcome.is_success() && line.contains("://")).ok_or_else(|| {
+                Error::Grant(format!(
+                    "the image has no working {registry} to name its registry: add it, or grant the host in `net`"
+                ))
+            })?;
         write_atomically(&known, address.as_bytes()).map_err(Error::at(&known))?;
         Ok(address.into())
     }
 }
 
 async fn git_setting(key: &str) -> Option<String> {
-    let output = tokio::process::Command::new("git").args(["config", "--global", "--includes", key]).current_dir("/").output().await.ok()?;
+    let output = tokio::process::Command::new("git")
+        .args(["config", "--global", "--includes", key])
+        .current_dir("/")
+        .output()
+        .await
+        .ok()?;
     Some(String::from_utf8_lossy(&output.stdout).trim().to_owned()).filter(|value| !value.is_empty())
 }

@@ -118,7 +118,9 @@ impl Pool {
                 }
                 None => {
                     let stranded = self.cells().into_iter().filter(|(cell, _)| cell.neighbour.is_some());
-                    stranded.for_each(|(cell, _)| cell.retire("it was stopped, as the cell that held its localhost was lost"));
+                    stranded.for_each(|(cell, _)| {
+                        cell.retire("it was stopped, as the cell that held its localhost was lost")
+                    });
                     anchor.insert(Cell::start(&self.machine, plan).await?).clone()
                 }
             }
@@ -151,11 +153,14 @@ impl Pool {
             let name = digest(cache.as_str().as_bytes());
             let (source, target) = (self.store.join("caches").join(&name), format!("/.harness/caches/{name}"));
             let (uid, gid) = self.project.owner;
-            make_private(&source).and_then(|()| std::os::unix::fs::chown(&source, Some(uid), Some(gid))).map_err(Error::at(&source))?;
+            make_private(&source)
+                .and_then(|()| std::os::unix::fs::chown(&source, Some(uid), Some(gid)))
+                .map_err(Error::at(&source))?;
             mounts.push(Mount { source, target: target.clone().into(), is_writable: grants.cache.contains(cache) });
             links.push((cache.as_str().replacen('~', HOME, 1), target));
         }
-        let egress = Arc::new(Egress::new(machine.outside.clone(), routes, Arc::new(Watchers::recorded_in(self.audit.clone()))));
+        let egress =
+            Arc::new(Egress::new(machine.outside.clone(), routes, Arc::new(Watchers::recorded_in(self.audit.clone()))));
         Ok(Plan {
             user: machine.user_for(self.project.owner),
             mounts,

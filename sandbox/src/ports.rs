@@ -70,5 +70,7 @@ pub(crate) async fn relay(server: &Arc<Cell>, client: &Arc<Cell>, ports: Vec<u16
             apply(now, &client);
         }
     };
-    tokio::spawn(async { tokio::select! { () = follow => {}, () = gone => {} } });
+    tokio::spawn(async {
+        tokio::select! { () = follow => {}, () = gone => {} }
+    });
 }

@@ -23,7 +23,8 @@ const GUEST_PATIENCE: Duration = Duration::from_secs(5);
 /// How much of the output is searched for the cause of a failure.
 const EVIDENCE_BYTES: usize = 24 << 10;
 /// Node reports a read-only folder as a missing one, when it makes folders recursively.
-const READ_ONLY_SIGNS: [&str; 5] = ["EROFS", "ead-only file system", "readonly database", "directory, mkdir '", "resource busy"];
+const READ_ONLY_SIGNS: [&str; 5] =
+    ["EROFS", "ead-only file system", "readonly database", "directory, mkdir '", "resource busy"];
 const OFFLINE_SIGNS: [&str; 3] = ["ENETUNREACH", "etwork is unreachable", "etwork unreachable"];
 
 #[derive(Debug)]
@@ -144,7 +145,10 @@ impl Process {
                 },
                 Ok(Some(Item::Eof)) => {}
                 Ok(None) => {
-                    let why = self.link().fault().unwrap_or_else(|| "the engine stopped, or the cell ran out of memory".into());
+                    let why = self
+                        .link()
+                        .fault()
+                        .unwrap_or_else(|| "the engine stopped, or the cell ran out of memory".into());
                     self.watcher.note(format!("the call's cell was lost: {why}"));
                     self.exit = Some((125, Cause::CellLost));
                 }
@@ -191,7 +195,10 @@ impl Process {
         match self.clock {
             Clock::Running(_, timeout) => {
                 self.is_late = true;
-                self.watcher.note(format!("timed out after {} s, and was killed with all that it started", timeout.as_secs_f64()));
+                self.watcher.note(format!(
+                    "timed out after {} s, and was killed with all that it started",
+                    timeout.as_secs_f64()
+                ));
                 self.stop();
             }
             Clock::Asked(_) => {
@@ -228,8 +235,13 @@ impl Process {
             let is_all = folders.iter().any(|folder| folder == ".");
             let note = match folders.as_slice() {
                 [] => format!("the project is read-only by policy: {rule} has no `write` grant; /tmp is writable"),
-                _ if is_all && !sandbox.project().is_in_place() => "outside the project, only /tmp and $HOME are writable".into(),
-                _ => format!("by policy, {rule} may write only `{}`, and no hidden or protected file in it", folders.join("`, `")),
+                _ if is_all && !sandbox.project().is_in_place() => {
+                    "outside the project, only /tmp and $HOME are writable".into()
+                }
+                _ => format!(
+                    "by policy, {rule} may write only `{}`, and no hidden or protected file in it",
+                    folders.join("`, `")
+                ),
             };
             self.watcher.note(note.clone());
             if !is_all {
@@ -242,7 +254,8 @@ impl Process {
         let is_ours = !matches!(self.clock, Clock::Unlimited | Clock::Running(..)) || cell.is_retired();
         let limits = sandbox.machine().settings().limits;
         if code == 128 + SIGKILL && !is_ours && limits.memory_mb > 0 {
-            self.watcher.note(format!("it was killed, perhaps at the limit of {} MB (`limits.memory_mb`)", limits.memory_mb));
+            self.watcher
+                .note(format!("it was killed, perhaps at the limit of {} MB (`limits.memory_mb`)", limits.memory_mb));
         }
     }
 }
@@ -252,7 +265,8 @@ fn folder_named_in(output: &str, sandbox: &Sandbox) -> String {
     let root = format!("{}/", sandbox.root().display());
     let line = output.lines().find(|line| READ_ONLY_SIGNS.iter().any(|sign| line.contains(sign))).unwrap_or_default();
     let path = line.split(['\'', '"', '‘', '’', ' ', ':']).find(|word| word.contains('/')).unwrap_or_default();
-    let folder = path.strip_prefix(&root).unwrap_or(path).trim_start_matches("./").split_once('/').map(|(folder, _)| folder);
+    let folder =
+        path.strip_prefix(&root).unwrap_or(path).trim_start_matches("./").split_once('/').map(|(folder, _)| folder);
     folder.filter(|folder| folder.parse::<crate::policy::Folder>().is_ok()).unwrap_or(".").into()
 }
 

@@ -41,7 +41,8 @@ impl Sandbox {
             Placement::Clone { project, .. } => project,
         });
         let pool = Pool::new(machine, project, store)?;
-        let signal = pool.project.change_signal().and_then(|signal| AsyncFd::new(signal).ok());
+        // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is owned.
+        let signal = pool.project.change_signal().and_then(|signal| unsafe { AsyncFd::register(signal) }.ok());
         Ok(Sandbox(Arc::new_cyclic(|shared| {
             let lookout = pool.project.is_in_place().then(|| tokio::spawn(look_out(shared.clone(), signal)));
             Shared { pool, abandoned: Mutex::default(), _lookout: lookout.map(AbortOnDropHandle::new) }
@@ -82,7 +83,12 @@ impl Sandbox {
     }
 
     fn record_denial(&self, Denial { call, rule, reason }: &Denial) {
-        self.record(Entry::Denied { call: call.clone(), rule: rule.clone(), reason: reason.clone(), need: Some(Need::Permission) });
+        self.record(Entry::Denied {
+            call: call.clone(),
+            rule: rule.clone(),
+            reason: reason.clone(),
+            need: Some(Need::Permission),
+        });
     }
 
     /// Whether calls are shown something else in place of this file of the project.
@@ -95,10 +101,18 @@ impl Sandbox {
     }
 
     /// Runs `argv` with the permit's grants.
-    pub(crate) async fn start_as(&self, argv: Vec<String>, permit: Permit, io: Io, life: Life) -> Result<Process, Error> {
+    pub(crate) async fn start_as(
+        &self,
+        argv: Vec<String>,
+        permit: Permit,
+        io: Io,
+        life: Life,
+    ) -> Result<Process, Error> {
         let words = argv.iter().chain(permit.call.env.iter().flat_map(|(name, value)| [name, value]));
         if words.map(|word| word.len() + 8).sum::<usize>() > MAX_ARGV_BYTES {
-            return Err(Error::Grant("a call's arguments and variables are at most 2 MiB: pass the rest in a file or on stdin".into()));
+            return Err(Error::Grant(
+                "a call's arguments and variables are at most 2 MiB: pass the rest in a file or on stdin".into(),
+            ));
         }
         self.settle_abandoned().await;
         let entry = Entry::Call { call: permit.call.clone(), rule: permit.rule.clone(), grants: permit.powers() };
@@ -106,7 +120,8 @@ impl Sandbox {
         let watcher = Watcher::new(permit, life.clone());
         let (stream, site) = match watcher.permit.place {
             Place::Host => {
-                let (link, stream) = crate::host_call::start(self.machine(), &self.project().source, &cwd, &watcher.permit.call);
+                let (link, stream) =
+                    crate::host_call::start(self.machine(), &self.project().source, &cwd, &watcher.permit.call);
                 (stream, Site::Host(link))
             }
             Place::Cell => {
@@ -170,7 +185,9 @@ async fn look_out(shared: Weak<Shared>, mut signal: Option<AsyncFd<std::os::fd::
         let Some(shared) = shared.upgrade() else { continue };
         let (project, cells) = (&shared.pool.project, shared.pool.cells());
         signal.take_if(|_| !project.is_watched());
-        for (cell, layout) in cells.iter().filter(|(cell, _)| !cell.is_retired() && (signal.is_some() || cell.is_busy())) {
+        for (cell, layout) in
+            cells.iter().filter(|(cell, _)| !cell.is_retired() && (signal.is_some() || cell.is_busy()))
+        {
             let mut exposed = project.exposed(layout).await;
             if matches!(exposed, Ok(Some((_, true)))) && cell.is_busy() {
                 tokio::time::sleep(MAKERS_GRACE).await;

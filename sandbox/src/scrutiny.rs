@@ -41,7 +41,12 @@ pub(crate) async fn decide(project: &Project, policy: &Policy, mut call: Call, c
         permit.leaves_project = path.as_ref().is_err_and(|path| !is_under(path, &SCRATCH));
         concern = concern_about(project, path, |_| permit.leaves_project).await;
     }
-    let words = permit.call.argv.iter().skip(1).flat_map(|arg| [Some(arg.as_str()), arg.split_once('=').map(|(_, value)| value)]);
+    let words = permit
+        .call
+        .argv
+        .iter()
+        .skip(1)
+        .flat_map(|arg| [Some(arg.as_str()), arg.split_once('=').map(|(_, value)| value)]);
     let words: Vec<&str> = words.flatten().filter(|word| (1..MAX_PATH).contains(&word.len())).collect();
     for word in words {
         if concern.is_some() {
@@ -62,9 +67,15 @@ pub(crate) async fn decide(project: &Project, policy: &Policy, mut call: Call, c
 }
 
 /// `path` is relative to the project, or else an error that holds the absolute one.
-async fn concern_about(project: &Project, path: Result<PathBuf, PathBuf>, is_outside: impl Fn(&Path) -> bool) -> Option<String> {
+async fn concern_about(
+    project: &Project,
+    path: Result<PathBuf, PathBuf>,
+    is_outside: impl Fn(&Path) -> bool,
+) -> Option<String> {
     match path {
-        Ok(inner) => project.is_ignored(&inner).await.then(|| format!("{inner:?} is git-ignored, so it may be private")),
+        Ok(inner) => {
+            project.is_ignored(&inner).await.then(|| format!("{inner:?} is git-ignored, so it may be private"))
+        }
         Err(outer) => is_outside(&outer).then(|| format!("{outer:?} is outside the project")),
     }
 }

@@ -57,7 +57,9 @@ impl State {
 
     pub(crate) fn empty_folder(&self) -> Result<PathBuf, Error> {
         let path = self.shared("empty");
-        make_private(&path).and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o755))).map_err(Error::at(&path))?;
+        make_private(&path)
+            .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o755)))
+            .map_err(Error::at(&path))?;
         Ok(path)
     }
 
@@ -72,7 +74,10 @@ impl State {
                 let draft = draft(&path, content)?;
                 draft.as_file().set_permissions(Permissions::from_mode(mode))?;
                 // Never replaced: that would take it away from the cells that have it mounted.
-                draft.persist_noclobber(&path).map(drop).or_else(|lost| if path.exists() { Ok(()) } else { Err(lost.error) })
+                draft
+                    .persist_noclobber(&path)
+                    .map(drop)
+                    .or_else(|lost| if path.exists() { Ok(()) } else { Err(lost.error) })
             };
             store().map_err(Error::at(&path))?;
         }

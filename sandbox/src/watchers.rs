@@ -1,10 +1,10 @@
 //! The calls that are running in a cell or on a network, and the notes that each is to end with.
 
+use crate::Permit;
 use crate::audit::{Audit, Entry, Need};
 use crate::egress::Failure;
 use crate::link::Sender;
 use crate::wire::{Life, Note, Wire};
-use crate::Permit;
 use parking_lot::Mutex;
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -82,12 +82,16 @@ impl Watchers {
         for watcher in self.suspects() {
             let rule = &watcher.permit.rule;
             let (note, need) = match failure {
-                Failure::Ungranted(to) => (format!("the policy refused a connection to {to}: {rule} has no `net` grant for it"), Some(to)),
+                Failure::Ungranted(to) => {
+                    (format!("the policy refused a connection to {to}: {rule} has no `net` grant for it"), Some(to))
+                }
                 Failure::Refused(why) => (format!("the policy refused a connection ({rule}): {why}"), None),
                 Failure::Broken(why) => (why.clone(), None),
             };
             if watcher.note(note.clone()) && !matches!(failure, Failure::Broken(_)) {
-                self.audit.iter().for_each(|audit| audit.record(watcher.denied(note.clone(), need.cloned().map(Need::Net))));
+                self.audit
+                    .iter()
+                    .for_each(|audit| audit.record(watcher.denied(note.clone(), need.cloned().map(Need::Net))));
             }
         }
     }

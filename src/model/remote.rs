@@ -49,12 +49,6 @@ impl Remote {
         if protocol == Protocol::Anthropic {
             headers.entry("anthropic-version").or_insert(HeaderValue::from_static(catalog::anthropic_version(name)));
         }
-        // This fails only when a provider is installed already.
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but it is the provider that the workspace builds"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
         let mut builder = Client::builder()
             .user_agent(concat!("harness/", env!("CARGO_PKG_VERSION")))
             .default_headers(headers)

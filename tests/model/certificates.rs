@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use rustls::{ServerConfig, crypto::CryptoProvider, pki_types::PrivateKeyDer};
+use rustls::{ServerConfig, crypto::aws_lc_rs::default_provider, pki_types::PrivateKeyDer};
 use tokio::{
     io::copy_bidirectional,
     net::{TcpListener, TcpStream},
@@ -33,12 +33,10 @@ async fn a_company_authority_works_only_if_the_host_trusts_it() {
         return println!("{:?}", begin(&model).ask(&|_| {}).await);
     }
     let server = serve([]);
-    // Opening a model installs the process's cryptography provider.
-    open(DEFAULT_MODEL, &server, &[]);
     let (company, key) = (authority("Company"), KeyPair::generate().unwrap());
     let leaf = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &company).unwrap();
     let key = PrivateKeyDer::try_from(key.serialize_der()).unwrap();
-    let provider = CryptoProvider::get_default().unwrap().clone();
+    let provider = std::sync::Arc::new(default_provider());
     let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
     let config = builder.with_no_client_auth().with_single_cert(vec![leaf.der().clone()], key).unwrap();
     let (acceptor, listener) = (TlsAcceptor::from(Arc::new(config)), TcpListener::bind("127.0.0.1:0").await.unwrap());

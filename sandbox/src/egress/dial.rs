@@ -2,8 +2,8 @@
 
 use super::Failure;
 use super::vet::{Reach, VettedAddr, vet};
-use crate::HostEnv;
 use crate::policy::endpoint::{Name, Target};
+use crate::{Error, HostEnv};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use hickory_resolver::TokioResolver;
@@ -51,10 +51,18 @@ pub struct Dialler {
 }
 
 impl Dialler {
-    pub fn new(pins: BTreeMap<Name, IpAddr>, env: &HostEnv) -> Dialler {
+    pub fn new(pins: BTreeMap<Name, IpAddr>, env: &HostEnv) -> Result<Dialler, Error> {
         let get = |name| env.get_any_case(name).unwrap_or_default();
         let proxies = Matcher::builder().all(get("all_proxy")).http(get("http_proxy")).https(get("https_proxy"));
-        Dialler { pins, proxies: proxies.no(get("no_proxy")).build(), resolver: OnceCell::new() }
+        // The value is not shown, as it may hold a password.
+        let invalid = |_| {
+            Error::Grant("HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not a proxy's URL: correct it, or unset it".into())
+        };
+        Ok(Dialler {
+            pins,
+            proxies: proxies.no(get("no_proxy")).build_strict().map_err(invalid)?,
+            resolver: OnceCell::new(),
+        })
     }
 
     /// A connection that carries any bytes.
@@ -89,7 +97,7 @@ impl Dialler {
         }
         let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
         let stream = async { TcpStream::connect((host, url.port_u16().unwrap_or(80))).await.and_then(hasten) };
-        within_patience(format_args!("the proxy, for {to}").to_string(), stream).await
+        within_patience(format!("the proxy, for {to}"), stream).await
     }
 
     async fn direct(&self, to: &Destination) -> Result<TcpStream, Failure> {

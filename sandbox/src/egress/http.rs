@@ -43,7 +43,12 @@ struct Upstream {
     hop: Hop,
 }
 
-pub async fn serve(egress: Arc<Egress>, passage: Passage, scheme: Scheme, client: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
+pub async fn serve(
+    egress: Arc<Egress>,
+    passage: Passage,
+    scheme: Scheme,
+    client: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+) {
     let shared = Arc::new((egress, passage, Mutex::new(None)));
     let service = hyper::service::service_fn(move |request| {
         let shared = shared.clone();
@@ -95,7 +100,9 @@ fn check(passage: &Passage, scheme: Scheme, request: &mut Request<Incoming>) -> 
     if sites.peek().is_none() || !sites.all(is_granted) {
         return refuse("names another site, or none, as its `Host`");
     }
-    let Some(allowed) = passage.admit(&method, &path) else { return refuse("is not among the requests that are granted") };
+    let Some(allowed) = passage.admit(&method, &path) else {
+        return refuse("is not among the requests that are granted");
+    };
     if scheme == Scheme::Http && !allowed.headers.is_empty() && !allowed.allows_plain {
         return refuse("would carry the grant's headers without TLS");
     }
@@ -147,13 +154,18 @@ async fn connect(outside: &Outside, to: &Destination, scheme: Scheme) -> Result<
         return Ok(Upstream { requests: speak(stream, to).await?, hop });
     }
     let name = to.target.to_string().try_into().map_err(|error| broken(to, error))?;
-    let connector = tokio_rustls::TlsConnector::from(outside.trust().map_err(|error| broken(to, error))?.client.clone());
+    let connector =
+        tokio_rustls::TlsConnector::from(outside.trust().map_err(|error| broken(to, error))?.client.clone());
     let stream = connector.connect(name, outside.dialler.tunnel(to).await?).await.map_err(|error| broken(to, error))?;
     Ok(Upstream { requests: speak(stream, to).await?, hop: Hop::Direct })
 }
 
-async fn speak(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, to: &Destination) -> Result<SendRequest<Payload>, Failure> {
-    let handshake = hyper::client::conn::http1::Builder::new().preserve_header_case(true).handshake(TokioIo::new(stream)).await;
+async fn speak(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    to: &Destination,
+) -> Result<SendRequest<Payload>, Failure> {
+    let handshake =
+        hyper::client::conn::http1::Builder::new().preserve_header_case(true).handshake(TokioIo::new(stream)).await;
     let (requests, connection) = handshake.map_err(|error| broken(to, error))?;
     tokio::spawn(connection.with_upgrades());
     Ok(requests)
@@ -174,7 +186,8 @@ pub async fn fetch(outside: &Outside, to: &Destination, url: &url::Url, headers:
     request.headers_mut().extend(headers);
     let scheme = if url.scheme() == "http" { Scheme::Http } else { Scheme::Https };
     let mut connection = None;
-    let response = send(outside, to, scheme, &mut connection, request).await.ok().filter(|it| it.status().is_success())?;
+    let response =
+        send(outside, to, scheme, &mut connection, request).await.ok().filter(|it| it.status().is_success())?;
     let page = Limited::new(response.into_body(), MAX_PAGE).collect().await.ok()?;
     Some(String::from_utf8_lossy(&page.to_bytes()).into())
 }

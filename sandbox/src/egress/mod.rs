@@ -12,13 +12,12 @@ mod trust;
 mod vet;
 
 pub(crate) use route::Route;
-pub use trust::install_crypto;
 
-use crate::HostEnv;
 use crate::link::Duplex;
 use crate::policy::endpoint::{Hosts, Name, Target};
 use crate::watchers::Watchers;
 use crate::wire::CHUNK;
+use crate::{Error, HostEnv};
 use dial::Dialler;
 use http::Scheme;
 use hyper::StatusCode;
@@ -54,8 +53,8 @@ pub(crate) struct Outside {
 }
 
 impl Outside {
-    pub fn new(pins: BTreeMap<Name, IpAddr>, env: &HostEnv) -> Outside {
-        Outside { dialler: Dialler::new(pins, env), trust: OnceLock::new() }
+    pub fn new(pins: BTreeMap<Name, IpAddr>, env: &HostEnv) -> Result<Outside, Error> {
+        Ok(Outside { dialler: Dialler::new(pins, env)?, trust: OnceLock::new() })
     }
 
     fn trust(&self) -> io::Result<&Trust> {
@@ -117,7 +116,8 @@ impl Egress {
     }
 
     pub async fn carry(self: Arc<Self>, address: u32, port: u16, mut client: Duplex) {
-        let name = address.checked_sub(FIRST_ADDRESS).and_then(|index| self.names.lock().0.get(index as usize).cloned());
+        let name =
+            address.checked_sub(FIRST_ADDRESS).and_then(|index| self.names.lock().0.get(index as usize).cloned());
         let target = match (name, Ipv4Addr::from(address)) {
             (Some(name), _) => Target::Name(name),
             (None, Ipv4Addr::LOCALHOST) => Target::Localhost,
@@ -166,7 +166,8 @@ impl Egress {
         if let (Opening::Tls { server_name }, Target::Name(name)) = (&opening, &to.target)
             && server_name.as_ref().and_then(|asked| asked.parse::<Name>().ok()).as_ref() != Some(name)
         {
-            let asked = server_name.as_ref().map_or("no server name".into(), |asked| format!("the server name {asked:?}"));
+            let asked =
+                server_name.as_ref().map_or("no server name".into(), |asked| format!("the server name {asked:?}"));
             return Err(Failure::Refused(format!("a TLS connection to {to} gave {asked}")));
         }
         match opening {
@@ -208,7 +209,10 @@ fn replay(seen: Vec<u8>, client: Duplex) -> impl AsyncRead + AsyncWrite + Send +
 }
 
 /// Copies both ways until both have ended, or one breaks.
-pub(crate) async fn splice(mut near: impl AsyncRead + AsyncWrite + Unpin, mut far: impl AsyncRead + AsyncWrite + Unpin) {
+pub(crate) async fn splice(
+    mut near: impl AsyncRead + AsyncWrite + Unpin,
+    mut far: impl AsyncRead + AsyncWrite + Unpin,
+) {
     // Few clients send as much as they fetch, and each open connection holds both buffers.
     if tokio::io::copy_bidirectional_with_sizes(&mut near, &mut far, CHUNK / 8, CHUNK / 2).await.is_err() {
         let _ = tokio::join!(near.shutdown(), far.shutdown());

@@ -32,7 +32,8 @@ impl Route {
             let text = match value {
                 HeaderValue::Text(text) => text.clone(),
                 HeaderValue::Variable { name, prefix } => {
-                    [prefix, env.get(name).ok_or_else(|| problem(format!("needs the variable {name}: set it")))?].concat()
+                    [prefix, env.get(name).ok_or_else(|| problem(format!("needs the variable {name}: set it")))?]
+                        .concat()
                 }
             };
             let value = secret(&text).ok_or_else(|| problem("holds a character that no header may".into()))?;
@@ -80,7 +81,8 @@ impl Passage {
     pub fn admit(&self, method: &Method, path: &str) -> Option<Requests> {
         let path = plain(path);
         let admits = |requests: &&Requests| {
-            let is_path_allowed = path.as_ref().is_some_and(|path| requests.paths.iter().any(|glob| glob.matches(path)));
+            let is_path_allowed =
+                path.as_ref().is_some_and(|path| requests.paths.iter().any(|glob| glob.matches(path)));
             (requests.methods.is_empty() || requests.methods.contains(method))
                 && (requests.paths.is_empty() || is_path_allowed)
                 // The answer to TRACE repeats the request's headers.

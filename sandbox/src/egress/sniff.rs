@@ -35,7 +35,8 @@ fn classify(seen: &[u8]) -> Option<Opening> {
     }
     // Servers pass over blank lines before a request.
     let text = seen.trim_ascii_start();
-    let method = text.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte)).count();
+    let method =
+        text.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte)).count();
     if !matches!(text.get(method)?, b' ' | b'\t') {
         return Some(Opening::Other);
     }

@@ -1,7 +1,10 @@
 //! Certificates: those that the host trusts, and our own authority, for grants whose requests are filtered.
 
 use base64::Engine;
-use rcgen::{BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose};
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+};
+use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use std::collections::HashMap;
@@ -10,11 +13,6 @@ use std::sync::Arc;
 
 /// A wildcard grant lets a cell choose any number of names.
 const MAX_KEPT: usize = 256;
-
-/// Call this before anything makes a TLS configuration.
-pub fn install_crypto() {
-    let _ = rustls::crypto::ring::default_provider().install_default();
-}
 
 pub struct Trust {
     /// The host's authorities, as PEM.
@@ -28,12 +26,13 @@ pub struct Trust {
 
 impl Trust {
     pub fn load() -> io::Result<Trust> {
-        install_crypto();
         let trusted = rustls_native_certs::load_native_certs().certs;
         let host_bundle = trusted.iter().map(pem).collect();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted);
-        let client = Arc::new(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth());
+        let client =
+            ClientConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
+        let client = Arc::new(client.map_err(io::Error::other)?.with_root_certificates(roots).with_no_client_auth());
 
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, "harness egress filter");
@@ -57,7 +56,11 @@ impl Trust {
         let key = KeyPair::generate().map_err(io::Error::other)?;
         let chain = vec![params.signed_by(&key, &self.issuer).map_err(io::Error::other)?.into()];
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
-        let mut server = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).map_err(io::Error::other)?;
+        let server =
+            ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
+        let mut server = server
+            .and_then(|server| server.with_no_client_auth().with_single_cert(chain, key))
+            .map_err(io::Error::other)?;
         server.alpn_protocols = vec![b"http/1.1".to_vec()];
         if servers.len() >= MAX_KEPT {
             servers.clear();

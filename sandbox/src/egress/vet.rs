@@ -12,7 +12,9 @@ static NEVER: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     )
 });
 static PRIVATE: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
-    networks("10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 198.18.0.0/15 fc00::/7 fec0::/10 64:ff9b:1::/48 2001::/32")
+    networks(
+        "10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 198.18.0.0/15 fc00::/7 fec0::/10 64:ff9b:1::/48 2001::/32",
+    )
 });
 
 fn networks(list: &str) -> Vec<IpNet> {

@@ -67,7 +67,8 @@ impl Engine {
     }
 
     async fn attach_and_start(&self, id: &str, limits: &Limits) -> Result<(Container, Incoming), EngineError> {
-        let options = AttachContainerOptions { stdin: true, stdout: true, stderr: true, stream: true, ..Default::default() };
+        let options =
+            AttachContainerOptions { stdin: true, stdout: true, stderr: true, stream: true, ..Default::default() };
         let attached = self.docker.attach_container(id, Some(options)).await.map_err(api("attach to a container"))?;
         self.docker.start_container(id, None).await.map_err(api("start a container"))?;
         let complaint = Arc::new(Mutex::new(Vec::new()));

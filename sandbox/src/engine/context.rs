@@ -18,14 +18,19 @@ pub(super) struct Context {
 impl Context {
     pub fn of<'a>(files: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Context, EngineError> {
         let mut tar = tar::Builder::new(Vec::new());
-        let added = files.into_iter().try_for_each(|(path, text)| add(&mut tar, Path::new(path), text.as_bytes(), 0o644));
+        let added =
+            files.into_iter().try_for_each(|(path, text)| add(&mut tar, Path::new(path), text.as_bytes(), 0o644));
         let tar = added.and_then(|()| tar.into_inner()).map_err(|error| EngineError::Image(error.to_string()))?;
         Ok(Context { tar, dockerfile: "Dockerfile".into(), is_ours: true })
     }
 
     pub fn read(dockerfile: &Path) -> Result<Context, EngineError> {
         let tar = pack(dockerfile).map_err(|error| EngineError::Image(format!("{}: {error}", dockerfile.display())))?;
-        Ok(Context { tar, dockerfile: dockerfile.file_name().unwrap_or_default().to_string_lossy().into(), is_ours: false })
+        Ok(Context {
+            tar,
+            dockerfile: dockerfile.file_name().unwrap_or_default().to_string_lossy().into(),
+            is_ours: false,
+        })
     }
 
     /// The Dockerfile, then each file or folder that it copies.

@@ -15,7 +15,12 @@ const BUILT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
 const SOURCES: &[(&str, &str)] = &include!(concat!(env!("OUT_DIR"), "/guest_sources.rs"));
 
 impl Engine {
-    pub(crate) async fn guest(&self, state: &State, is_forced: bool, progress: OnProgress<'_>) -> Result<PathBuf, Error> {
+    pub(crate) async fn guest(
+        &self,
+        state: &State,
+        is_forced: bool,
+        progress: OnProgress<'_>,
+    ) -> Result<PathBuf, Error> {
         let architecture = self.facts.architecture.replace("amd64", "x86_64").replace("arm64", "aarch64");
         let version = digest(SOURCES.iter().map(|(_, text)| *text).collect::<String>().as_bytes());
         if BUILT.first().is_some_and(|_| !is_forced && architecture == std::env::consts::ARCH) {
@@ -40,7 +45,8 @@ impl Engine {
         };
         let created = self.docker.create_container(None::<CreateContainerOptions>, body).await;
         let id = created.map_err(api("create a container"))?.id;
-        let download = self.docker.download_from_container(&id, Some(DownloadFromContainerOptions { path: "/guest".into() }));
+        let download =
+            self.docker.download_from_container(&id, Some(DownloadFromContainerOptions { path: "/guest".into() }));
         let tar = download.map_ok(Vec::from).try_concat().await;
         self.remove(&id).await;
         let tar = tar.map_err(api("hand over the guest"))?;

@@ -2,7 +2,7 @@
 
 use super::context::Context;
 use super::{Engine, EngineError, api, is_missing};
-use bollard::query_parameters::{BuildImageOptionsBuilder, CreateImageOptionsBuilder};
+use bollard::query_parameters::{BuildImageOptionsBuilder, CreateImageOptionsBuilder, InspectImageOptions};
 use futures_util::StreamExt;
 use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
@@ -50,7 +50,7 @@ impl Engine {
     }
 
     async fn find(&self, name: &str) -> Result<Option<String>, EngineError> {
-        match self.docker.inspect_image(name).await {
+        match self.docker.inspect_image(name, None::<InspectImageOptions>).await {
             Err(error) if is_missing(&error) => Ok(None),
             other => Ok(other.map_err(api("inspect an image"))?.id),
         }
@@ -75,7 +75,8 @@ impl Engine {
             return Ok(id);
         }
         progress("building the image, which is done once");
-        let mut options = BuildImageOptionsBuilder::new().dockerfile(&context.dockerfile).t(&tag).rm(true).forcerm(true);
+        let mut options =
+            BuildImageOptionsBuilder::new().dockerfile(&context.dockerfile).t(&tag).rm(true).forcerm(true);
         if context.is_ours && self.find(LOCAL_BASE).await?.is_some() {
             options = options.buildargs(&HashMap::from([("BASE", LOCAL_BASE)]));
         }
@@ -92,7 +93,9 @@ impl Engine {
                 Ok(step) => step.stream.or(step.status).unwrap_or_default(),
                 Err(error) => return Err(failed(api("build the image")(error).to_string(), log)),
             };
-            for line in text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("Removing inter")) {
+            for line in
+                text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("Removing inter"))
+            {
                 progress(line);
                 log.push_back(line.to_owned());
                 log.drain(..log.len().saturating_sub(LOG_LINES));

@@ -23,11 +23,15 @@ const USUAL_SOCKET: &str = "unix:///var/run/docker.sock";
 pub enum EngineError {
     #[error("no container engine answers at {at}: start Docker or Podman, or run scripts/setup to install one")]
     Absent { at: String },
-    #[error("this user may not use the engine at {at}: join the `docker` group and log in again, or use a rootless engine")]
+    #[error(
+        "this user may not use the engine at {at}: join the `docker` group and log in again, or use a rootless engine"
+    )]
     Forbidden { at: String },
     #[error("the engine at {at} is too old (API {version}): upgrade to Docker 20.10, Podman 4.3 or newer")]
     TooOld { at: String, version: String },
-    #[error("the engine cannot enforce `limits.{0}` here: give it that cgroup controller, or set the limit to 0 in the policy")]
+    #[error(
+        "the engine cannot enforce `limits.{0}` here: give it that cgroup controller, or set the limit to 0 in the policy"
+    )]
     Unenforced(&'static str),
     #[error("{0}")]
     Image(String),
@@ -69,7 +73,8 @@ impl Engine {
         };
         let runtime = env.get("XDG_RUNTIME_DIR").map(PathBuf::from);
         let runtime = runtime.unwrap_or_else(|| format!("/run/user/{}", rustix::process::geteuid().as_raw()).into());
-        let others = [runtime.join("docker.sock"), runtime.join("podman/podman.sock"), "/run/podman/podman.sock".into()];
+        let others =
+            [runtime.join("docker.sock"), runtime.join("podman/podman.sock"), "/run/podman/podman.sock".into()];
         for socket in others.into_iter().chain(env.home().map(|home| home.join(".docker/run/docker.sock"))) {
             if let Ok(engine) = Engine::at(format!("unix://{}", socket.display())).await {
                 return Ok(engine);

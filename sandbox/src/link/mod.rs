@@ -78,7 +78,8 @@ impl Link {
         output: impl AsyncWrite + Send + Unpin + 'static,
     ) -> (Link, Incoming) {
         let state = Mutex::new(State { last_id: side as u32, ..State::default() });
-        let shared = Arc::new(Shared { state, has_frames: Notify::new(), closed: CancellationToken::new(), side: side as u32 });
+        let shared =
+            Arc::new(Shared { state, has_frames: Notify::new(), closed: CancellationToken::new(), side: side as u32 });
         let (opened, incoming) = mpsc::channel(MAX_STREAMS);
         let (reading, writing) = (shared.clone(), shared.clone());
         tokio::spawn(async move {
@@ -214,7 +215,11 @@ impl Shared {
                 slot.push(if header.kind == Kind::Note { Item::Note(payload) } else { Item::Eof });
             }
         }
-        if slot.held > WINDOW || slot.note_bytes > MAX_NOTE_BYTES { Err("it sent more than its window") } else { Ok(None) }
+        if slot.held > WINDOW || slot.note_bytes > MAX_NOTE_BYTES {
+            Err("it sent more than its window")
+        } else {
+            Ok(None)
+        }
     }
 }
 

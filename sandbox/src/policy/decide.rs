@@ -28,7 +28,11 @@ impl Default for RuleName {
 
 impl fmt::Display for RuleName {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        if *self == RuleName::default() { out.write_str("the policy's default") } else { write!(out, "rule `{}`", self.0) }
+        if *self == RuleName::default() {
+            out.write_str("the policy's default")
+        } else {
+            write!(out, "rule `{}`", self.0)
+        }
     }
 }
 
@@ -115,7 +119,12 @@ impl Permit {
 impl Question {
     /// What would run.
     pub fn subject(&self) -> Subject<'_> {
-        Subject { call: &self.permit.call, rule: &self.permit.rule, grants: &self.permit.grants, powers: self.permit.powers() }
+        Subject {
+            call: &self.permit.call,
+            rule: &self.permit.rule,
+            grants: &self.permit.grants,
+            powers: self.permit.powers(),
+        }
     }
 
     pub fn approve(self) -> Permit {

@@ -18,7 +18,8 @@ impl FromStr for Name {
     fn from_str(text: &str) -> Result<Name, String> {
         let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
         let is_label = |label: &str| {
-            (1..=63).contains(&label.len()) && label.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_')
+            (1..=63).contains(&label.len())
+                && label.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_')
         };
         if !text.is_ascii() {
             return Err(format!("`{}` is not ASCII; write its xn-- form", text.escape_debug()));
@@ -78,6 +79,7 @@ impl Hosts {
 /// `host`, `*.host`, `*`, an IPv4 address or a CIDR, with an optional `:port` (443 by default); or `localhost:port`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Endpoint {
     pub(crate) hosts: Hosts,
     pub(crate) port: u16,
@@ -106,11 +108,14 @@ impl FromStr for Endpoint {
         } else if let Ok(network) = host.parse().or_else(|_| host.parse::<Ipv4Addr>().map(Ipv4Net::from)) {
             match network {
                 _ if network == Ipv4Addr::LOCALHOST.into() => Hosts::Localhost,
-                _ if network.addr().is_loopback() => return Err(format!("`{text}` is loopback; write `localhost:PORT`")),
+                _ if network.addr().is_loopback() => {
+                    return Err(format!("`{text}` is loopback; write `localhost:PORT`"));
+                }
                 _ => Hosts::Network(network.trunc()),
             }
         } else {
-            host.parse().map(|name: Name| if name.as_str() == "localhost" { Hosts::Localhost } else { Hosts::Exact(name) })?
+            host.parse()
+                .map(|name: Name| if name.as_str() == "localhost" { Hosts::Localhost } else { Hosts::Exact(name) })?
         };
         if hosts == Hosts::Localhost && port.is_none() {
             return Err(format!("`{text}` needs a port, as in `localhost:5432`"));

@@ -54,6 +54,7 @@ pub struct Settings {
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(try_from = "u64")]
+#[schemars(with = "u64")]
 pub struct Version;
 
 impl TryFrom<u64> for Version {
@@ -130,6 +131,7 @@ impl Rule {
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "Rule")]
+#[schemars(with = "Rule")]
 #[schemars(inline)]
 pub(super) struct SoundRule(Rule);
 

@@ -36,8 +36,10 @@ impl fmt::Display for Grants {
             let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
             (!items.is_empty()).then(|| format!("{label} {}", items.join(" ")))
         }
-        let parts: Vec<String> =
-            [list("write", &self.write), list("net", &self.net), list("ports", &self.ports)].into_iter().flatten().collect();
+        let parts: Vec<String> = [list("write", &self.write), list("net", &self.net), list("ports", &self.ports)]
+            .into_iter()
+            .flatten()
+            .collect();
         if parts.is_empty() { out.write_str("no grants") } else { out.write_str(&parts.join(", ")) }
     }
 }
@@ -63,7 +65,9 @@ impl FromStr for Folder {
         } else if text.contains(['*', '?']) {
             Err(format!("`{shown}` is a pattern; `write` takes folders, and covers all that is in them"))
         } else if path.extension().is_some() && !text.ends_with('/') {
-            Err(format!("`{shown}` looks like a file, and only folders can be granted; if it is a folder, write `{shown}/`"))
+            Err(format!(
+                "`{shown}` looks like a file, and only folders can be granted; if it is a folder, write `{shown}/`"
+            ))
         } else {
             Ok(Folder(if path.as_os_str().is_empty() { ".".into() } else { path.to_string_lossy().into() }))
         }
@@ -102,6 +106,7 @@ impl fmt::Display for Registry {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(try_from = "TextOr<NetForm>")]
+#[schemars(with = "TextOr<NetForm>")]
 pub enum NetGrant {
     /// TLS passes through untouched.
     Open(Endpoint),
@@ -146,7 +151,8 @@ impl TryFrom<TextOr<NetForm>> for NetGrant {
         if let Some(path) = paths.iter().flatten().find(|path| !path.to_string().starts_with('/')) {
             return Err(format!("the path `{path}` must start with `/`"));
         }
-        let method = |text: String| text.to_ascii_uppercase().parse().map_err(|_| format!("{text:?} is not an HTTP method"));
+        let method =
+            |text: String| text.to_ascii_uppercase().parse().map_err(|_| format!("{text:?} is not an HTTP method"));
         match (registry, to) {
             (Some(registry), None) if !is_filtered => Ok(NetGrant::Registry(registry)),
             (None, Some(to)) if !is_filtered => Ok(NetGrant::Open(to)),
@@ -156,7 +162,10 @@ impl TryFrom<TextOr<NetForm>> for NetGrant {
                 paths: paths.unwrap_or_default(),
                 headers: headers.unwrap_or_default(),
             })),
-            _ => Err("a grant has either `registry` alone, or `to` with optional `methods`, `paths` and `headers`".into()),
+            _ => {
+                Err("a grant has either `registry` alone, or `to` with optional `methods`, `paths` and `headers`"
+                    .into())
+            }
         }
     }
 }
@@ -185,7 +194,9 @@ impl FromStr for HeaderName {
     type Err = String;
     fn from_str(text: &str) -> Result<HeaderName, String> {
         match hyper::header::HeaderName::from_str(text).map(|name| name.as_str().to_owned()) {
-            Ok(name) if !["host", "content-length", "transfer-encoding"].contains(&name.as_str()) => Ok(HeaderName(name)),
+            Ok(name) if !["host", "content-length", "transfer-encoding"].contains(&name.as_str()) => {
+                Ok(HeaderName(name))
+            }
             _ => Err(format!("{text:?} is not a header that can be added")),
         }
     }
@@ -194,6 +205,7 @@ impl FromStr for HeaderName {
 /// A string, or `{"env": "NAME"}` for a variable that is read on the host.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(from = "TextOr<VariableForm>")]
+#[schemars(with = "TextOr<VariableForm>")]
 pub enum HeaderValue {
     Text(String),
     Variable { name: String, prefix: String },

@@ -55,11 +55,17 @@ impl Policy {
             allow_non_finite_numbers: false,
             allow_extended_string_escapes: false,
         };
-        let file = jsonc_parser::parse_to_serde_value(text.trim_start_matches('\u{feff}'), &options).map_err(|error| {
-            let mut message = error.kind().to_string();
-            message.get_mut(..1).into_iter().for_each(str::make_ascii_lowercase);
-            PolicyError::Syntax { origin: origin.into(), line: error.line_display(), column: error.column_display(), message }
-        })?;
+        let file =
+            jsonc_parser::parse_to_serde_value(text.trim_start_matches('\u{feff}'), &options).map_err(|error| {
+                let mut message = error.kind().to_string();
+                message.get_mut(..1).into_iter().for_each(str::make_ascii_lowercase);
+                PolicyError::Syntax {
+                    origin: origin.into(),
+                    line: error.line_display(),
+                    column: error.column_display(),
+                    message,
+                }
+            })?;
         let policy = Policy { file, extra: Grants::default() };
         policy.check().map_err(meaning)?;
         Ok(policy)
@@ -113,7 +119,8 @@ impl Policy {
             if !names.insert(name.clone()) {
                 return Err(format!("two rules are named `{}`: a decision must name one", name.as_str()));
             }
-            let decider = |argv: &Vec<String>| self.matching(&Call::exec(argv)).map_or(RuleName::default(), |found| found.0);
+            let decider =
+                |argv: &Vec<String>| self.matching(&Call::exec(argv)).map_or(RuleName::default(), |found| found.0);
             if let Some(argv) = rule.examples.r#match.iter().find(|argv| decider(argv) != name) {
                 return Err(format!("{name}: its example `{}` is decided by {}", crate::quote(argv), decider(argv)));
             }

@@ -11,6 +11,7 @@ use std::path::{Component, Path, PathBuf};
 /// A string is exact; `{"regex": …}` must match a whole value.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "TextOr<RegexForm>")]
+#[schemars(with = "TextOr<RegexForm>")]
 pub enum Pattern {
     Exact(String),
     Regex(Regex),
@@ -51,6 +52,7 @@ impl Pattern {
 /// A glob in which `*` stays within one segment and `**` crosses them.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct PathGlob(GlobMatcher);
 
 impl TryFrom<String> for PathGlob {
@@ -90,6 +92,7 @@ impl std::fmt::Display for PathGlob {
 /// Patterns as in a .gitignore, without regard to letter case.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "Vec<String>")]
+#[schemars(with = "Vec<String>")]
 pub struct FilePatterns(Gitignore);
 
 impl Default for FilePatterns {

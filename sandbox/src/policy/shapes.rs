@@ -84,6 +84,7 @@ macro_rules! checked_text {
         #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
         #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
         #[serde(try_from = "String")]
+        #[schemars(with = "String")]
         pub struct $name(String);
 
         impl $name {

@@ -57,7 +57,8 @@ fn addition(policy: &Policy, call: &Call, need: &Need) -> Option<Option<(&'stati
         }
         Need::Write(folder) => {
             let wanted = normalize(Path::new(folder));
-            let is_met = grants.is_some_and(|grants| grants.write.iter().any(|granted| wanted.starts_with(granted.path())));
+            let is_met =
+                grants.is_some_and(|grants| grants.write.iter().any(|granted| wanted.starts_with(granted.path())));
             (!is_met).then(|| Some(("write", folder_text(folder))))
         }
     }

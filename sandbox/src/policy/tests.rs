@@ -21,7 +21,10 @@ fn errors_name_the_line_the_column_and_the_fix() {
         ("{\n  \"defualt\": \"allow\"\n}", "p.json:2:3: unknown field `defualt`"),
         ("{\"default\": \"ask\",\n \"default\": \"allow\"}", "p.json:2:2: duplicate field `default`"),
         (r#"{"hosts": {"a.test": "::1", "A.test.": "::2"}}"#, "duplicate key `a.test`"),
-        ("{\"rules\": [\n\n{\"net\": [\"https://pkg.test/\"]}]}", "p.json:3:10: `https://pkg.test/` is a URL; write `pkg.test` or"),
+        (
+            "{\"rules\": [\n\n{\"net\": [\"https://pkg.test/\"]}]}",
+            "p.json:3:10: `https://pkg.test/` is a URL; write `pkg.test` or",
+        ),
         (r#"{"rules": [{"write": ["package-lock.json"]}]}"#, "looks like a file"),
         (r#"{"rules": [{"write": ["a/../../b"]}]}"#, "not a folder of the project"),
         (r#"{"rules": [{"command": {"regex": "a)|(b"}}]}"#, "is not a regex"),
@@ -82,7 +85,9 @@ fn a_rule_matches_whole_words_from_the_start() {
 #[test]
 fn a_path_rule_sees_the_normal_path() {
     let policy = policy(r#"{"name": "src", "tool": "write_file", "path": "src/**"}"#);
-    for (path, rule) in [("./src/a/b.js", "src"), ("src/../b.js", "default"), ("x/../src/b", "src"), ("srcx/b", "default")] {
+    for (path, rule) in
+        [("./src/a/b.js", "src"), ("src/../b.js", "default"), ("x/../src/b", "src"), ("srcx/b", "default")]
+    {
         assert_eq!(rule_of(&policy, Call::file("write_file", path)), rule, "{path}");
     }
     assert_eq!(rule_of(&policy, Call::file("read_file", "src/a")), "default");
@@ -102,16 +107,22 @@ fn a_call_with_net_sets_only_listed_variables() {
 #[test]
 fn a_wildcard_stops_at_label_boundaries() {
     let hosts = "*.ok.test".parse::<Endpoint>().unwrap().hosts;
-    for (name, passes) in
-        [("a.ok.test", true), ("A.b.OK.test.", true), ("ok.test", false), ("notok.test", false), ("a.ok.test.other.test", false)]
-    {
+    for (name, passes) in [
+        ("a.ok.test", true),
+        ("A.b.OK.test.", true),
+        ("ok.test", false),
+        ("notok.test", false),
+        ("a.ok.test.other.test", false),
+    ] {
         assert_eq!(hosts.contains(&Target::Name(name.parse().unwrap())), passes, "{name}");
     }
 }
 
 #[test]
 fn odd_names_are_rejected() {
-    for name in ["", ".", "a..test", "a.test..", "a\0.test", "a%2e.test", "u@a.test", "a .test", "2130706433", "0x7f.1", "a/b"] {
+    for name in
+        ["", ".", "a..test", "a.test..", "a\0.test", "a%2e.test", "u@a.test", "a .test", "2130706433", "0x7f.1", "a/b"]
+    {
         assert!(name.parse::<Name>().is_err(), "{name:?}");
     }
 }
@@ -125,7 +136,8 @@ fn a_suggestion_allows_the_call_and_keeps_its_grants() {
         reason: String::new(),
         need: Some(need),
     };
-    let log = [Need::Net("cdn.test:443".into()), Need::Net("cdn.test:443".into()), Need::Write("src".into())].map(denied);
+    let log =
+        [Need::Net("cdn.test:443".into()), Need::Net("cdn.test:443".into()), Need::Write("src".into())].map(denied);
     let [suggestion] = &suggest(&policy(rules), log.clone())[..] else { panic!("one call, one rule") };
     assert_eq!((suggestion.times, suggestion.before.as_str()), (2, "install"));
     assert_eq!(

@@ -22,7 +22,9 @@ pub fn make(root: &Path, inner: &Path, (uid, gid): (u32, u32)) -> Result<(), Err
     };
     match fs::open(root, FOLDER, Mode::empty()).and_then(|root| inner.iter().try_fold(root, descend)) {
         Ok(_) => Ok(()),
-        Err(Errno::NOTDIR | Errno::LOOP) if path.ancestors().any(Path::is_symlink) => Err(ProjectError::Link(path).into()),
+        Err(Errno::NOTDIR | Errno::LOOP) if path.ancestors().any(Path::is_symlink) => {
+            Err(ProjectError::Link(path).into())
+        }
         Err(Errno::NOTDIR) => Err(ProjectError::NotAFolder(path).into()),
         Err(other) => Err(Error::at(&path)(other.into())),
     }
@@ -36,7 +38,10 @@ pub fn hold_aside(path: &Path) -> io::Result<PathBuf> {
         held.push(if count == 1 { super::names::HELD.into() } else { format!("{}-{count}", super::names::HELD) });
         held
     });
-    let held = names.into_iter().find(|held| fs::statat(&folder, held, AtFlags::SYMLINK_NOFOLLOW).is_err()).unwrap_or_default();
+    let held = names
+        .into_iter()
+        .find(|held| fs::statat(&folder, held, AtFlags::SYMLINK_NOFOLLOW).is_err())
+        .unwrap_or_default();
     // A call may have taken the write permission away from the folder.
     let mode = Mode::from_raw_mode(fs::fstat(&folder)?.st_mode);
     if !mode.contains(Mode::WUSR) {
@@ -59,6 +64,7 @@ fn open_parent(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
     #[cfg(not(target_os = "linux"))]
     let passing = FOLDER;
     let root = fs::open("/", passing, Mode::empty())?;
-    let folder = parent.iter().skip(1).try_fold(root, |above, name| fs::openat(&above, name, passing, Mode::empty()))?;
+    let folder =
+        parent.iter().skip(1).try_fold(root, |above, name| fs::openat(&above, name, passing, Mode::empty()))?;
     Ok((fs::openat(folder, ".", FOLDER, Mode::empty())?, name))
 }

@@ -41,7 +41,8 @@ impl Repository {
             let common = own.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()?.to_owned();
             return Some(Repository { top, own, common });
         }
-        let is_submodule = values(&read_text(&own.join("config"))?, "worktree").any(|back| follow(&own, back) == Some(top.clone()));
+        let is_submodule =
+            values(&read_text(&own.join("config"))?, "worktree").any(|back| follow(&own, back) == Some(top.clone()));
         is_submodule.then(|| Repository { top, common: own.clone(), own })
     }
 
@@ -68,7 +69,9 @@ impl Repository {
     /// For a project that is a subfolder: a copy of the tracked files outside it, so that git in a cell does not take
     /// them for deleted. The files themselves, and whatever lies untracked among them, stay out of reach.
     pub async fn surroundings(&self, project: &Path, state: &Path) -> Result<Option<PathBuf>, Error> {
-        let Some(inner) = project.strip_prefix(&self.top).ok().filter(|inner| inner.file_name().is_some()) else { return Ok(None) };
+        let Some(inner) = project.strip_prefix(&self.top).ok().filter(|inner| inner.file_name().is_some()) else {
+            return Ok(None);
+        };
         let build = async {
             let outside = format!(":(exclude,literal){}", inner.display());
             let listing = self.git(&["ls-files", "--stage", "-z", "--", &outside], &[], None).await?;
@@ -80,16 +83,26 @@ impl Repository {
                 std::fs::create_dir_all(tree.join(inner))?;
                 match self.own == self.top.join(".git") {
                     true => std::fs::create_dir(tree.join(".git"))?,
-                    false => std::fs::write(tree.join(".git"), [b"gitdir: ", self.own.as_os_str().as_bytes()].concat())?,
+                    false => {
+                        std::fs::write(tree.join(".git"), [b"gitdir: ", self.own.as_os_str().as_bytes()].concat())?
+                    }
                 }
                 let names = self.git(&["ls-files", "-z", "--", &outside], &[], None).await?;
                 self.git(&["checkout-index", "--quiet", "-z", "--stdin"], &names, Some(&tree)).await?;
                 let is_old = |entry: &std::fs::DirEntry| {
-                    entry.metadata().and_then(|it| it.modified()).is_ok_and(|time| time.elapsed().unwrap_or_default().as_secs() > 86_400)
+                    entry
+                        .metadata()
+                        .and_then(|it| it.modified())
+                        .is_ok_and(|time| time.elapsed().unwrap_or_default().as_secs() > 86_400)
                 };
-                store.read_dir()?.flatten().filter(is_old).for_each(|entry| drop(std::fs::remove_dir_all(entry.path())));
+                store
+                    .read_dir()?
+                    .flatten()
+                    .filter(is_old)
+                    .for_each(|entry| drop(std::fs::remove_dir_all(entry.path())));
                 // Another process may have been quicker.
-                std::fs::rename(&tree, store.join(&name)).or_else(|error| if store.join(&name).exists() { Ok(()) } else { Err(error) })?;
+                std::fs::rename(&tree, store.join(&name))
+                    .or_else(|error| if store.join(&name).exists() { Ok(()) } else { Err(error) })?;
             }
             Ok(Some(store.join(name)))
         };
@@ -107,12 +120,18 @@ impl Repository {
         let tree = tree.unwrap_or(empty.path());
         let mut command = tokio::process::Command::new("git");
         command.args(args).current_dir(tree).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        command.envs([("GIT_DIR", empty.path()), ("GIT_WORK_TREE", tree), ("GIT_INDEX_FILE", &index), ("GIT_OBJECT_DIRECTORY", &objects)]);
+        command.envs([
+            ("GIT_DIR", empty.path()),
+            ("GIT_WORK_TREE", tree),
+            ("GIT_INDEX_FILE", &index),
+            ("GIT_OBJECT_DIRECTORY", &objects),
+        ]);
         command.env("GIT_CONFIG_NOSYSTEM", "1").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut child = command.kill_on_drop(true).spawn()?;
         let stdin = child.stdin.take();
         let feed = async move { stdin?.write_all(input).await.ok() };
-        let (_, output) = tokio::time::timeout(PATIENCE, async { tokio::join!(feed, child.wait_with_output()) }).await?;
+        let (_, output) =
+            tokio::time::timeout(PATIENCE, async { tokio::join!(feed, child.wait_with_output()) }).await?;
         Ok(output?.stdout)
     }
 }
@@ -126,12 +145,15 @@ pub fn read_text(path: &Path) -> Option<String> {
 /// The values of a key in a git config, in whatever section.
 pub fn values<'a>(config: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
     let pairs = config.lines().filter_map(|line| line.split_once('='));
-    pairs.filter(move |(name, _)| name.trim().eq_ignore_ascii_case(key)).map(|(_, value)| value.trim().trim_matches('"'))
+    pairs
+        .filter(move |(name, _)| name.trim().eq_ignore_ascii_case(key))
+        .map(|(_, value)| value.trim().trim_matches('"'))
 }
 
 pub fn without_credentials(config: &str) -> String {
     static CREDENTIALS: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
-        let setting = r"^[ \t]*[\w-]*(?:extraheader|helper|pass|token|secret|cookie|apikey)[\w-]*[ \t]*=(?:.*\\\r?\n)*.*";
+        let setting =
+            r"^[ \t]*[\w-]*(?:extraheader|helper|pass|token|secret|cookie|apikey)[\w-]*[ \t]*=(?:.*\\\r?\n)*.*";
         Regex::new(&format!(r#"(?im){setting}|(?<scheme>\b(?:https?|ftps?|socks\w*)://)[^/\s"]*@"#))
     });
     CREDENTIALS.as_ref().map_or(String::new(), |pattern| pattern.replace_all(config, "$scheme").into())
@@ -139,9 +161,18 @@ pub fn without_credentials(config: &str) -> String {
 
 /// Whether a config holds only what `git init` writes.
 pub fn is_fresh_config(config: &str) -> bool {
-    let keys = ["repositoryformatversion", "filemode", "bare", "logallrefupdates", "ignorecase", "precomposeunicode", "symlinks"];
+    let keys = [
+        "repositoryformatversion",
+        "filemode",
+        "bare",
+        "logallrefupdates",
+        "ignorecase",
+        "precomposeunicode",
+        "symlinks",
+    ];
     config.lines().map(str::trim).all(|line| {
-        let is_plain = |(key, value): (&str, &str)| keys.contains(&key) && value.chars().all(|c| c.is_ascii_alphanumeric());
+        let is_plain =
+            |(key, value): (&str, &str)| keys.contains(&key) && value.chars().all(|c| c.is_ascii_alphanumeric());
         line == "[core]" || line.split_once(" = ").is_some_and(is_plain)
     })
 }

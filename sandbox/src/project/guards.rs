@@ -34,13 +34,16 @@ pub async fn make(findings: &Findings, scope: &Scope, named: &[PathBuf], state: 
             protected.extend(named_by_config(path, scope));
         }
     }
-    let is_mounted = |path: &Path| path.starts_with(&scope.root) || scope.outer_git().is_some_and(|git| path.starts_with(git));
+    let is_mounted =
+        |path: &Path| path.starts_with(&scope.root) || scope.outer_git().is_some_and(|git| path.starts_with(git));
     for path in protected.iter().flat_map(|path| way_to(path)).filter(|path| is_mounted(path) && *path != scope.root) {
-        let guard = Guard { identity: Identity::at(&path), mask: None, is_protected: true, link: path.read_link().ok() };
+        let guard =
+            Guard { identity: Identity::at(&path), mask: None, is_protected: true, link: path.read_link().ok() };
         guards.insert(path, guard);
     }
     hidden.retain(|(path, _)| is_mounted(path) && *path != scope.root);
-    let secrets: Vec<&Path> = hidden.iter().filter(|(_, how)| *how == Hiding::Secret).map(|(path, _)| path.as_path()).collect();
+    let secrets: Vec<&Path> =
+        hidden.iter().filter(|(_, how)| *how == Hiding::Secret).map(|(path, _)| path.as_path()).collect();
     let mut tracked = match &scope.repository {
         Some(repository) => repository.tracked(&secrets).await,
         None => Default::default(),
@@ -52,7 +55,9 @@ pub async fn make(findings: &Findings, scope: &Scope, named: &[PathBuf], state: 
             Hiding::Secret => tracked.remove(path).unwrap_or_default(),
             Hiding::Always => Vec::new(),
         };
-        let is_all_shown = || file.is_file() && file.len() == shown.len() as u64 && std::fs::read(path).is_ok_and(|real| real == shown);
+        let is_all_shown = || {
+            file.is_file() && file.len() == shown.len() as u64 && std::fs::read(path).is_ok_and(|real| real == shown)
+        };
         // An empty secret is masked too, as it is about to be filled.
         if shown.is_empty() || !is_all_shown() {
             let mask = if file.is_dir() { state.empty_folder()? } else { state.share(&shown, 0o444)? };

@@ -28,15 +28,21 @@ impl Layout {
         let mut layout = Layout { guards: guards.clone(), ..Layout::default() };
         let scope = project.in_place.as_ref().map(|in_place| &*in_place.scope);
         let repository = scope.and_then(|scope| scope.repository.as_ref());
-        if let Some((copy, repository)) = project.in_place.as_ref().and_then(|it| it.surroundings.as_ref()).zip(repository) {
-            layout.mounts.insert(repository.top.clone(), (Mount { source: copy.clone(), target: repository.top.clone(), is_writable: false }, None));
+        if let Some((copy, repository)) =
+            project.in_place.as_ref().and_then(|it| it.surroundings.as_ref()).zip(repository)
+        {
+            layout.mounts.insert(
+                repository.top.clone(),
+                (Mount { source: copy.clone(), target: repository.top.clone(), is_writable: false }, None),
+            );
         }
         layout.bind(project, &project.source, false)?;
         scope.and_then(|scope| scope.outer_git()).map(|git| layout.bind(project, git, false)).transpose()?;
 
         for folder in &grants.write {
             let path = normal(project.source.join(folder.path()));
-            let is_guarded = path.ancestors().any(|above| guards.contains_key(above)) || names::is_protected(folder.path());
+            let is_guarded =
+                path.ancestors().any(|above| guards.contains_key(above)) || names::is_protected(folder.path());
             if scope.is_some() && folder.path().file_name().is_some_and(names::is_git) {
                 let outer = scope.and_then(|scope| scope.outer_git()).filter(|_| folder.path() == Path::new(".git"));
                 for git in [path.as_path()].into_iter().chain(outer) {
@@ -52,7 +58,10 @@ impl Layout {
         }
 
         for (path, guard) in guards.iter() {
-            if layout.covering(path).is_some_and(|mount| guards.get(&mount.target).is_some_and(|above| above.mask.is_some())) {
+            if layout
+                .covering(path)
+                .is_some_and(|mount| guards.get(&mount.target).is_some_and(|above| above.mask.is_some()))
+            {
                 continue;
             }
             let is_open = layout.granted.contains(path);
@@ -61,8 +70,13 @@ impl Layout {
                 layout.pin_folders_above(project, path)?;
             }
             if let Some(mask) = &guard.mask {
-                layout.mounts.insert(path.clone(), (Mount { source: mask.clone(), target: path.clone(), is_writable: false }, guard.identity));
-                let in_tree = repository.and_then(|it| path.strip_prefix(&it.top).ok()).or_else(|| path.strip_prefix(&project.source).ok());
+                layout.mounts.insert(
+                    path.clone(),
+                    (Mount { source: mask.clone(), target: path.clone(), is_writable: false }, guard.identity),
+                );
+                let in_tree = repository
+                    .and_then(|it| path.strip_prefix(&it.top).ok())
+                    .or_else(|| path.strip_prefix(&project.source).ok());
                 layout.excludes.extend(in_tree.map(|path| format!("/{}\n", globset::escape(&path.to_string_lossy()))));
             } else if is_writable && !is_open && guard.identity.is_some() && guard.link.is_none() {
                 layout.bind(project, path, false)?;
@@ -84,14 +98,16 @@ impl Layout {
         if source.canonicalize().map_err(Error::at(source))? != source {
             return Err(ProjectError::Link(source.into()).into());
         }
-        let target = source.strip_prefix(&project.source).map_or(source.into(), |inner| normal(project.target.join(inner)));
+        let target =
+            source.strip_prefix(&project.source).map_or(source.into(), |inner| normal(project.target.join(inner)));
         self.mounts.insert(target.clone(), (Mount { source: source.into(), target, is_writable }, Some(identity)));
         Ok(())
     }
 
     /// A mount point cannot be renamed. Any other folder could be, taking the guarded file to where nothing guards it.
     fn pin_folders_above(&mut self, project: &Project, path: &Path) -> Result<(), Error> {
-        let loose: Vec<&Path> = path.ancestors().skip(1).take_while(|above| !self.mounts.contains_key(*above)).collect();
+        let loose: Vec<&Path> =
+            path.ancestors().skip(1).take_while(|above| !self.mounts.contains_key(*above)).collect();
         let is_under_mount = loose.last().is_none_or(|highest| highest.parent().is_some());
         loose.into_iter().filter(|_| is_under_mount).try_for_each(|folder| self.bind(project, folder, true))
     }

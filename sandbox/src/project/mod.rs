@@ -28,7 +28,9 @@ pub const WORKSPACE: &str = "/workspace";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ProjectError {
-    #[error("{0} is the home folder, or holds it, and so holds credentials: choose the project's own folder with --project-dir")]
+    #[error(
+        "{0} is the home folder, or holds it, and so holds credentials: choose the project's own folder with --project-dir"
+    )]
     Home(PathBuf),
     #[error("{0} is reached through a link, so it cannot be mounted: grant the real folder")]
     Link(PathBuf),
@@ -86,7 +88,11 @@ impl Project {
             }
         };
         let (folder, me) = (source.metadata().map_err(Error::at(&source))?, rustix::process::geteuid());
-        let owner = if me.is_root() { (folder.uid(), folder.gid()) } else { (me.as_raw(), rustix::process::getegid().as_raw()) };
+        let owner = if me.is_root() {
+            (folder.uid(), folder.gid())
+        } else {
+            (me.as_raw(), rustix::process::getegid().as_raw())
+        };
         Ok(Project { source, target, owner, in_place, unguarded: Arc::default() })
     }
 
@@ -138,7 +144,8 @@ impl Project {
 
     /// Moves aside the protected files that have appeared where this layout may write, and says so.
     pub async fn hold_back(&self, layout: &Layout) -> Vec<String> {
-        let Some(now) = self.guards().await.ok().filter(|now| layout.may_write() && !Arc::ptr_eq(now, &layout.guards)) else {
+        let Some(now) = self.guards().await.ok().filter(|now| layout.may_write() && !Arc::ptr_eq(now, &layout.guards))
+        else {
             return Vec::new();
         };
         let (mut notes, mut last_held) = (Vec::new(), None::<&Path>);
@@ -149,14 +156,19 @@ impl Project {
             }
             let is_fresh_git = layout.open_git.iter().any(|git| {
                 let is_fresh = |text: String| git::is_fresh_config(&text);
-                path == git && guard.link.is_none() && path.is_dir() || *path == git.join("config") && git::read_text(path).is_some_and(is_fresh)
+                path == git && guard.link.is_none() && path.is_dir()
+                    || *path == git.join("config") && git::read_text(path).is_some_and(is_fresh)
             });
             let shown = self.shown(path);
             if guard.is_protected && !is_fresh_git {
                 last_held = Some(path);
                 notes.push(match folders::hold_aside(path) {
-                    Ok(held) => format!("{shown} is protected, as the host would run it: it was moved to {}", self.shown(&held)),
-                    Err(error) => format!("{shown} is protected, and could not be moved aside ({error}): review it now"),
+                    Ok(held) => {
+                        format!("{shown} is protected, as the host would run it: it was moved to {}", self.shown(&held))
+                    }
+                    Err(error) => {
+                        format!("{shown} is protected, and could not be moved aside ({error}): review it now")
+                    }
                 });
             } else if guard.mask.is_some() {
                 notes.push(format!("{shown} counts as a secret, so later calls cannot see what is in it; `reveal` in the policy lifts that"));
@@ -173,7 +185,8 @@ impl Project {
     pub async fn is_hidden(&self, inner: &Path) -> bool {
         let path = self.source.join(inner);
         let (path, guards) = (path.canonicalize().unwrap_or(path), self.guards().await.unwrap_or_default());
-        path.ancestors().any(|above| guards.get(above).is_some_and(|guard| guard.mask.is_some() && !above.ends_with("config")))
+        path.ancestors()
+            .any(|above| guards.get(above).is_some_and(|guard| guard.mask.is_some() && !above.ends_with("config")))
     }
 
     /// Whether this is one of the user's own git-ignored files.
@@ -204,7 +217,11 @@ impl InPlace {
             Some(repository) => repository.surroundings(&root, &machine.state.project(&root)).await?,
             None => None,
         };
-        let named = protect.iter().cloned().chain(machine.recipe.image.inputs()).filter_map(|path| std::path::absolute(path).ok());
+        let named = protect
+            .iter()
+            .cloned()
+            .chain(machine.recipe.image.inputs())
+            .filter_map(|path| std::path::absolute(path).ok());
         let (hide, reveal) = (machine.settings().hide.clone(), machine.settings().reveal.clone());
         let scope = Arc::new(Scope { root, repository, hide, reveal, state: machine.state.path().into() });
         Ok(InPlace {

@@ -112,22 +112,27 @@ impl Survey {
 
     fn find_at(&mut self, top: &Path) -> Findings {
         let mut found = Findings::new();
-        let mut waiting: Vec<(PathBuf, FileType)> = top.symlink_metadata().map(|file| (top.into(), file.file_type())).into_iter().collect();
+        let mut waiting: Vec<(PathBuf, FileType)> =
+            top.symlink_metadata().map(|file| (top.into(), file.file_type())).into_iter().collect();
         while let Some((path, kind)) = waiting.pop() {
             let (mut hiding, is_protected) = self.scope.judge(&path, kind);
             if kind.is_dir() && hiding.is_none() && !self.scope.is_skipped(&path) {
                 // First the watch, then the listing: an entry made between the two is seen twice, and never missed.
                 self.watch.add(&path);
                 match path.read_dir() {
-                    Ok(entries) => waiting.extend(entries.flatten().filter_map(|it| Some((it.path(), it.file_type().ok()?)))),
+                    Ok(entries) => {
+                        waiting.extend(entries.flatten().filter_map(|it| Some((it.path(), it.file_type().ok()?))))
+                    }
                     // A call could make it readable again.
                     Err(_) => hiding = Some(Hiding::Always),
                 }
             }
             if let Some(file) = (hiding.is_some() || is_protected).then(|| path.symlink_metadata().ok()).flatten() {
-                let changed = hiding.filter(|it| *it != Hiding::Always).map(|_| (file.mtime(), file.mtime_nsec(), file.len()));
+                let changed =
+                    hiding.filter(|it| *it != Hiding::Always).map(|_| (file.mtime(), file.mtime_nsec(), file.len()));
                 let link = kind.is_symlink().then(|| path.read_link().ok()).flatten();
-                found.insert(path, Finding { identity: Identity::of(&file), kind, hiding, is_protected, link, changed });
+                found
+                    .insert(path, Finding { identity: Identity::of(&file), kind, hiding, is_protected, link, changed });
             }
         }
         found
@@ -158,16 +163,18 @@ impl Scope {
     /// How the entry is hidden, and whether it is protected.
     fn judge(&self, path: &Path, kind: FileType) -> (Option<Hiding>, bool) {
         let is_special = !kind.is_file() && !kind.is_dir() && !kind.is_symlink();
-        let is_named = |names: &[&str]| path.file_name().is_some_and(|name| names.iter().any(|it| name.eq_ignore_ascii_case(it)));
+        let is_named =
+            |names: &[&str]| path.file_name().is_some_and(|name| names.iter().any(|it| name.eq_ignore_ascii_case(it)));
         let inner = path.strip_prefix(&self.root).unwrap_or(path);
         let is_held = || inner.iter().any(|name| name.to_string_lossy().contains(names::HELD));
         if let Some(in_git) = self.in_git(path).filter(|below| !below.as_os_str().is_empty()) {
             let is_config = is_named(&["config", "config.worktree"]) && !kind.is_dir();
             // Their folders are not in the cell, so git would prune them.
-            let is_other_worktree =
-                in_git.parent() == Some(Path::new("worktrees")) && self.repository.as_ref().is_some_and(|it| it.own != path);
+            let is_other_worktree = in_git.parent() == Some(Path::new("worktrees"))
+                && self.repository.as_ref().is_some_and(|it| it.own != path);
             let is_linked_hook = kind.is_symlink() && in_git.parent().is_some_and(|parent| parent.ends_with("hooks"));
-            let is_protected = is_config || is_named(&["hooks", "commondir", "gitdir"]) || is_other_worktree || is_linked_hook;
+            let is_protected =
+                is_config || is_named(&["hooks", "commondir", "gitdir"]) || is_other_worktree || is_linked_hook;
             let hiding = if is_special { Some(Hiding::Always) } else { is_config.then_some(Hiding::GitConfig) };
             return (hiding, is_protected && !is_held());
         }
@@ -182,7 +189,8 @@ impl Scope {
         };
         // Git takes any folder with a `HEAD` for a repository, and obeys its config.
         let is_head = !kind.is_dir() && path.ends_with("HEAD");
-        let is_protected = names::has_protected_name(inner) || is_head || kind.is_symlink() && names::is_protected(inner);
+        let is_protected =
+            names::has_protected_name(inner) || is_head || kind.is_symlink() && names::is_protected(inner);
         (hiding, is_protected && !is_held())
     }
 }

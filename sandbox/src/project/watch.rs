@@ -59,11 +59,14 @@ mod linux {
             let (mut buffer, mut changes) = ([MaybeUninit::uninit(); 8192], Vec::new());
             let mut reader = inotify::Reader::new(queue, &mut buffer);
             while let Ok(event) = reader.next() {
-                let path = || Some(self.folders.get(&event.wd())?.join(OsStr::from_bytes(event.file_name()?.to_bytes())));
+                let path =
+                    || Some(self.folders.get(&event.wd())?.join(OsStr::from_bytes(event.file_name()?.to_bytes())));
                 match event.events() {
                     kind if kind.contains(ReadFlags::QUEUE_OVERFLOW) => changes.push(Change::Unknown),
                     kind if kind.contains(ReadFlags::IGNORED) => drop(self.folders.remove(&event.wd())),
-                    kind if kind.intersects(ReadFlags::CLOSE_WRITE | ReadFlags::ATTRIB) => changes.extend(path().map(Change::Content)),
+                    kind if kind.intersects(ReadFlags::CLOSE_WRITE | ReadFlags::ATTRIB) => {
+                        changes.extend(path().map(Change::Content))
+                    }
                     _ => changes.extend(path().map(Change::Entry)),
                 }
             }

@@ -47,7 +47,8 @@ pub(crate) fn routes(registry: Registry, source: &Source, downloads: &[Url]) -> 
         // With the token, these would tell a cell about the account and its tokens.
         routes.push(route(&to, &read, &[format!("{base}-/**"), format!("{base}auth/*")], &nothing));
     }
-    let folders = downloads.iter().filter(|url| url.origin() == source.url.origin()).map(|url| globset::escape(url.path()));
+    let folders =
+        downloads.iter().filter(|url| url.origin() == source.url.origin()).map(|url| globset::escape(url.path()));
     let own: Vec<String> = [base].into_iter().chain(folders).map(|folder| format!("{folder}**")).collect();
     routes.push(route(&to, &read, &own, &source.headers));
     for url in [&source.url].into_iter().chain(downloads) {
@@ -72,7 +73,8 @@ pub(crate) async fn download_hosts(outside: &Outside, registry: Registry, source
     };
     let port = to.port;
     let to = Passage::find(&[Route { to, requests: None }], target, port)?.to;
-    let page = tokio::time::timeout(PAGE_PATIENCE, http::fetch(outside, &to, &url, source.headers.clone())).await.ok()??;
+    let page =
+        tokio::time::timeout(PAGE_PATIENCE, http::fetch(outside, &to, &url, source.headers.clone())).await.ok()??;
     let found = Regex::new(link).ok()?.captures_iter(&page).last().and_then(|link| url.join(&link[1]).ok());
     // The index chooses this name, so it may not be the host's own loopback, nor an address that is trusted as it is.
     let is_safe = |found: &Url| {
