@@ -87,7 +87,7 @@ fn action(verb: &str, fields: &Fields) -> Result<Action, String> {
         ("scroll", _) if fields.0.contains_key("in") => return Err("`in` goes with a number of pixels".into()),
         ("scroll", _) => Action::ScrollTo(target()?),
         ("upload", _) => Action::Upload { target: target()?, paths: fields.list("path")? },
-        ("resize", _) => match fields.required(verb) {
+        ("resize", _) => match fields.required::<[u64; 2]>(verb) {
             Ok([width, height]) if VIEWPORT_SIDES.contains(&width) && VIEWPORT_SIDES.contains(&height) => {
                 Action::Resize(width, height)
             }

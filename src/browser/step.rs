@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
 use super::{
@@ -15,8 +15,7 @@ use super::{
 };
 
 /// Serializes to the JSON that it was read from.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "Value")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     pub(super) source: Map<String, Value>,
     pub(super) verb: &'static str,
@@ -118,11 +117,9 @@ impl Step {
     }
 }
 
-impl TryFrom<Value> for Step {
-    type Error = String;
-
-    fn try_from(value: Value) -> Result<Step, String> {
-        parse::step(value)
+impl<'de> Deserialize<'de> for Step {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Step, D::Error> {
+        parse::step(Value::deserialize(deserializer)?).map_err(serde::de::Error::custom)
     }
 }
 
