@@ -1,6 +1,6 @@
 // A compact outline of the page for a model: roles, names, values and text, indented by nesting.
 
-/** @typedef {string | {head: string, name: string, items: OutlineItem[]}} OutlineItem a run of text, or an element */
+/** @typedef {string | {head: string, name: string, label: string, items: OutlineItem[]}} OutlineItem a run of text, or an element */
 
 const LINE_BREAK = "\0";
 const MAX_LINE = 300;
@@ -46,16 +46,20 @@ function outlineItems(element) {
   const name = role === "row" ? "" : nameOf(element, role);
   const id = element.getAttribute("id");
   const handle = name ? quote(name, MAX_LINE) : id && `#${id.slice(0, 60)}`;
-  return [{ head: [role, handle, ...marksOf(element, role)].filter(Boolean).join(" "), name, items }];
+  const head = [role, handle, ...marksOf(element, role)].filter(Boolean).join(" ");
+  return [{ head, name, label: labelsOf(element).length > 0 ? name : "", items }];
 }
 
 /** @param {OutlineItem[]} items @param {string} parentName @returns {string[]} */
 function outlineLines(items, parentName) {
   const lines = [];
   let run = "";
+  // A label's text, before or after its field, is already in the field's name.
+  let lastName = "";
   const endRun = () => {
     const text = squash(run);
-    if (text && !parentName.includes(text)) lines.push(quote(text, MAX_LINE));
+    if (text && text !== lastName && !parentName.includes(text)) lines.push(quote(text, MAX_LINE));
+    if (text) lastName = "";
     run = "";
   };
   for (const item of items) {
@@ -65,8 +69,8 @@ function outlineLines(items, parentName) {
       endRun();
     } else {
       endRun();
-      // A label's text is already in the name of its field.
-      if (item.name && lines.at(-1) === quote(item.name, MAX_LINE)) lines.pop();
+      lastName = item.label;
+      if (lastName && lines.at(-1) === quote(lastName, MAX_LINE)) lines.pop();
       const inner = outlineLines(item.items, item.name);
       if (inner.length === 1) lines.push(`${item.head}: ${inner[0]}`);
       else lines.push(item.head, ...inner.map((line) => `  ${line}`));

@@ -161,7 +161,7 @@ async fn select_chooses_by_label_or_value() {
 async fn keys_type_edit_and_move_the_focus() {
     let mut tab = tab_with(
         r#"<form onsubmit="out.append('sent ' + a.value); return false"><input id=a></form><input id=b><p id=out>.</p>
-        <script>onkeydown = e => e.ctrlKey && e.key === 'k' && out.append('palette')</script>"#,
+        <script>onkeydown = e => { if (e.ctrlKey && e.key === 'k') out.append('palette') }</script>"#,
     )
     .await;
     let steps = json!([
@@ -214,7 +214,8 @@ async fn dialogs_are_accepted_unless_a_step_says_otherwise() {
         <script>alert('Welcome'); onbeforeunload = event => event.preventDefault()</script>"#,
     )
     .await;
-    fails(&mut tab, json!({"expect_dialog": "Sure?"}), "no dialog opened").await;
+    passes(&mut tab, json!([{"expect_dialog": "Welcome"}])).await;
+    fails(&mut tab, json!({"expect_dialog": "Welcome"}), "no dialog opened").await;
     let steps = json!([
         {"dialog": "dismiss"}, {"click": "text=Confirm"}, {"expect_dialog": "Sure?"}, {"expect_text": "false"},
         {"click": "text=Confirm"}, {"expect_text": "true"},

@@ -68,7 +68,7 @@ async fn a_page_that_does_not_load_fails_its_step_and_the_tab_goes_on() {
 #[tokio::test]
 async fn popups_and_downloads_are_reported_and_do_not_block() {
     let mut tab = tab_with(
-        r#"<button onclick="popup = open('/?html=<script>alert(1)</script>')">Popup</button>
+        r#"<button onclick="popup = window.open('/?html=<script>alert(1)</script>')">Popup</button>
         <a href=/other target=_blank>Tab</a><a href=/who download=notes.txt>Export</a>"#,
     )
     .await;
