@@ -21,9 +21,9 @@ pub const ROOT: &str = "/workspace";
 /// Runs `command` in `project` until the launcher is dropped, and returns once it serves port 3000.
 pub async fn serve(project: &Path, command: &str) -> Launcher {
     let name = format!("browser-test-{:016x}", fastrand::u64(..));
-    let wait = "curl -s -o /dev/null --retry 60 --retry-delay 1 --retry-connrefused localhost:3000";
+    let wait = "timeout 60 sh -c 'until curl -s -o /dev/null localhost:3000; do sleep 0.1; done'";
     // `cat` ends with our end of the pipe, and the container with it.
-    let script = format!("{command} >&2 & sleep 0.3; {wait} && echo ready && cat");
+    let script = format!("{command} >&2 & {wait} && echo ready && cat");
     let mut container = docker_run(project)
         .args(["--name", &name, "--network=none", IMAGE, "sh", "-c", &script])
         .stdin(Stdio::piped())
