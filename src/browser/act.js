@@ -1,7 +1,13 @@
 // Readies an element for input: visible, enabled, still and uncovered. The events themselves come from input.rs.
 
 /** Where to try an element's box, as fractions of its sides: a badge or an icon may cover the middle. */
-const AIM_POINTS = [[0.5, 0.5], [0.15, 0.5], [0.85, 0.5], [0.5, 0.15], [0.5, 0.85]];
+const AIM_POINTS = [
+  [0.5, 0.5],
+  [0.15, 0.5],
+  [0.85, 0.5],
+  [0.5, 0.15],
+  [0.5, 0.85],
+];
 /** Their pickers are outside the page, so their value is set directly. */
 const PICKED_TYPES = ["color", "date", "datetime-local", "month", "range", "time", "week"];
 
@@ -11,7 +17,16 @@ let aimed;
 
 // The page can change between aiming and pressing. These listeners come before the page's own, and swallow a click
 // that would land elsewhere, so that it can be tried again.
-for (const type of ["pointerdown", "mousedown", "pointerup", "mouseup", "click", "auxclick", "dblclick", "contextmenu"]) {
+for (const type of [
+  "pointerdown",
+  "mousedown",
+  "pointerup",
+  "mouseup",
+  "click",
+  "auxclick",
+  "dblclick",
+  "contextmenu",
+]) {
   addEventListener(type, guardClick, { capture: true });
 }
 
@@ -86,7 +101,8 @@ function reach(element) {
   throw new Unmet(() => {
     if (!cover) return `${describe(element)} is outside the viewport`;
     if (getComputedStyle(element).pointerEvents === "none") return `${describe(element)} has pointer-events: none`;
-    return `${describe(element)} is covered by ${describe(cover.matches("html") ? (document.querySelector(":modal") ?? cover) : cover)}`;
+    const modal = cover.matches("html") ? document.querySelector(":modal") : null;
+    return `${describe(element)} is covered by ${describe(modal ?? cover)}`;
   });
 }
 
@@ -186,10 +202,13 @@ function selectOptions({ target, values }) {
   if (values.length > 1 && !select.multiple) throw new Error(`${describe(select)} takes one option`);
   const options = [...select.options];
   const chosen = values.map((value) => {
-    const option = options.find(({ label }) => squash(label) === squash(value)) ?? options.find((o) => o.value === value);
+    const option =
+      options.find(({ label }) => squash(label) === squash(value)) ?? options.find((o) => o.value === value);
     if (option?.matches(":disabled")) throw new Unmet(() => `the option ${quote(value)} is disabled`);
     if (option) return option;
-    throw new Unmet(() => `no option ${quote(value)}; there are: ${options.map(({ label }) => quote(label)).join(", ")}`);
+    throw new Unmet(
+      () => `no option ${quote(value)}; there are: ${options.map(({ label }) => quote(label)).join(", ")}`,
+    );
   });
   select.focus();
   select.selectedIndex = -1;

@@ -96,7 +96,9 @@ function expectUrl({ url }) {
     }
   };
   const holds = /** @type {const} */ (["origin", "pathname", "search", "hash"]).every((key) => {
-    const pieces = readable(wanted[key]).split("*").map((piece) => piece.replace(/[\\^$.+?()[\]{}|]/g, "\\$&"));
+    const pieces = readable(wanted[key])
+      .split("*")
+      .map((piece) => piece.replace(/[\\^$.+?()[\]{}|]/g, "\\$&"));
     return wanted[key] === "" || new RegExp(`^${pieces.join("[^/]+")}$`).test(readable(actual[key]));
   });
   if (!holds) throw new Unmet(() => `the URL is ${location.href}`);

@@ -47,18 +47,13 @@ function holders(element, pattern) {
 function search(scope, part) {
   const top = scope instanceof Element ? scope : document.documentElement;
   if (part.by === "text") return top ? holders(top, part.pattern) : [];
-  if (part.by === "has") return fits(visibleText(top), { ...part.pattern, whole: false }) && hasText(top, part) ? [top] : [];
+  if (part.by === "has") return holders(top, part.pattern).length > 0 ? [top] : [];
   if (part.by === "css") {
     const roots = [top, ...descendants(scope)].flatMap((element) => element?.shadowRoot ?? []);
     return [scope, ...roots].flatMap((root) => [...root.querySelectorAll(part.css)]);
   }
   const candidates = descendants(scope).filter((element) => part.by !== "role" || roleOf(element) === part.role);
   return candidates.filter((element) => !part.pattern || fits(wordsFor(element, part), part.pattern));
-}
-
-/** @param {Element} element @param {{pattern: Pattern}} part */
-function hasText(element, { pattern }) {
-  return !pattern.whole || holders(element, pattern).length > 0;
 }
 
 /** @param {Selector} selector @param {Search} options @returns {Element[]} */
@@ -106,27 +101,37 @@ function explainAbsence(selector) {
   const any = { accept: () => true };
   const hidden = findAll(selector, any);
   if (hidden.length > 0) return `it is in the page but not visible: ${list(hidden)}`;
-  const at = Math.max(0, selector.findIndex((_, index) => findAll(selector.slice(0, index + 1), any).length === 0));
+  const at = Math.max(
+    0,
+    selector.findIndex((_, index) => findAll(selector.slice(0, index + 1), any).length === 0),
+  );
   const part = selector[at];
   const scopes = at > 0 ? findAll(selector.slice(0, at)) : [document.documentElement];
   const lead = selector.length > 1 ? `nothing matches part ${at + 1} of the selector` : "nothing matches";
   if (part.by === "nth" || part.by === "has") return `${lead}; before it there are ${scopes.length}: ${list(scopes)}`;
-  const near = nearest(scopes.flatMap((scope) => descendants(scope)), part);
+  const near = nearest(
+    scopes.flatMap((scope) => descendants(scope)),
+    part,
+  );
   return near.length > 0 ? `${lead}; nearest: ${list(near)}` : lead;
 }
 
 /** @param {Element[]} elements @param {Exclude<Part, {by: "nth"}>} part */
 function nearest(elements, part) {
   const wanted = part.by === "css" ? part.css : (part.pattern?.text ?? "");
-  const scored = elements.slice(0, 5000).filter(isVisible).map((element) => {
-    const role = roleOf(element);
-    const hasOwnText = [...element.childNodes].some((child) => child instanceof Text && child.data.trim());
-    const words = [nameOf(element, role), hasOwnText ? visibleText(element) : ""];
-    if (part.by === "css") words.push(`#${element.getAttribute("id") ?? ""}`, ...[...element.classList].map((c) => `.${c}`));
-    const isField = part.by !== "css" && part.by !== "text" && element.matches("input, textarea, select");
-    const isSameKind = part.by === "role" ? role === part.role : isField;
-    return { element, score: Math.max(...words.map((each) => likeness(each, wanted))) + (isSameKind ? 0.4 : 0) };
-  });
+  const scored = elements
+    .slice(0, 5000)
+    .filter(isVisible)
+    .map((element) => {
+      const role = roleOf(element);
+      const hasOwnText = [...element.childNodes].some((child) => child instanceof Text && child.data.trim());
+      const words = [nameOf(element, role), hasOwnText ? visibleText(element) : ""];
+      if (part.by === "css")
+        words.push(`#${element.getAttribute("id") ?? ""}`, ...[...element.classList].map((c) => `.${c}`));
+      const isField = part.by !== "css" && part.by !== "text" && element.matches("input, textarea, select");
+      const isSameKind = part.by === "role" ? role === part.role : isField;
+      return { element, score: Math.max(...words.map((each) => likeness(each, wanted))) + (isSameKind ? 0.4 : 0) };
+    });
   const best = scored.filter(({ score }) => score >= 0.35).sort((a, b) => b.score - a.score);
   return best.slice(0, 5).map(({ element }) => element);
 }

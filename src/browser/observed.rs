@@ -28,11 +28,14 @@ pub struct Observed {
     pub content: Content,
     /// When the page asked for a navigation that has not yet ended.
     pub leaving: Option<Instant>,
+    /// The URL of the next document, while the server has not answered.
+    pub destination: Option<String>,
     pub footprint: Footprint,
     pub crashed: bool,
     requests: HashMap<String, Request>,
     /// Counts the requests that have begun or ended.
-    pub traffic: u64,
+    pub activity: u64,
+    traffic: Traffic,
     pub next_answer: Option<DialogAnswer>,
     /// Messages of dialogs that no `expect_dialog` has matched yet.
     pub dialogs: VecDeque<String>,
@@ -50,6 +53,16 @@ pub enum Content {
     Error,
 }
 
+#[derive(Default, Clone, Copy, PartialEq)]
+pub enum Traffic {
+    /// Following each request is a large part of a page load's cost. The console still tells of those that fail.
+    #[default]
+    Unwatched,
+    Watched,
+    /// Watched, and never served from the HTTP cache.
+    Uncached,
+}
+
 /// Where the tab may have stored something.
 #[derive(Default, Clone, PartialEq)]
 pub enum Footprint {
@@ -64,7 +77,6 @@ struct Request {
     /// The method and the URL.
     line: String,
     since: Instant,
-    is_navigation: bool,
     /// Whether what the page shows or stores may depend on it, as it does not on a picture or an event stream.
     matters: bool,
 }
@@ -80,15 +92,18 @@ impl Observed {
         ends.max().filter(|end| *end > Instant::now())
     }
 
-    /// The request for the next document, while the server has not answered it.
-    pub fn pending_navigation(&self) -> Option<&str> {
-        self.requests.values().find(|request| request.is_navigation).map(|request| request.line.as_str())
+    /// Returns the setting before.
+    pub fn set_traffic(&mut self, traffic: Traffic) -> Traffic {
+        if self.traffic == Traffic::Unwatched {
+            self.requests.clear();
+        }
+        std::mem::replace(&mut self.traffic, traffic)
     }
 
     /// Forgets all but the blank document that the page now holds.
     pub fn clear(&mut self) {
-        let Self { main_frame, world, documents, crashed, .. } = std::mem::take(self);
-        *self = Self { main_frame, world, documents, crashed, ..Self::default() };
+        let Self { main_frame, world, documents, crashed, traffic, .. } = std::mem::take(self);
+        *self = Self { main_frame, world, documents, crashed, traffic, ..Self::default() };
     }
 
     pub fn apply(&mut self, event: &str, params: &RawValue) -> Option<(&'static str, Value)> {
@@ -103,6 +118,7 @@ impl Observed {
             "Runtime.exceptionThrown" => Self::exception_thrown,
             "Log.entryAdded" => Self::logged,
             "Page.frameRequestedNavigation" => Self::navigation_requested,
+            "Page.frameStartedNavigating" => Self::navigation_started,
             "Page.frameNavigated" => Self::navigated,
             "Page.navigatedWithinDocument" => Self::navigated_within,
             "Page.frameStoppedLoading" => Self::stopped_loading,
@@ -136,6 +152,12 @@ impl Observed {
         }
     }
 
+    fn navigation_started(&mut self, params: &Value) {
+        if self.is_main(&params["frameId"]) {
+            self.destination = Some(clip_line(text(&params["url"])));
+        }
+    }
+
     fn navigated(&mut self, params: &Value) {
         let frame = &params["frame"];
         let (url, origin) = (text(&frame["url"]), clip_line(text(&frame["securityOrigin"])));
@@ -156,7 +178,7 @@ impl Observed {
         };
         self.documents += 1;
         self.moves += 1;
-        self.leaving = None;
+        (self.leaving, self.destination) = (None, None);
         // The last document's requests end with no event.
         self.requests.clear();
     }
@@ -165,13 +187,13 @@ impl Observed {
         if self.is_main(&params["frameId"]) {
             self.url = clip_line(text(&params["url"]));
             self.moves += 1;
-            self.leaving = None;
+            (self.leaving, self.destination) = (None, None);
         }
     }
 
     fn stopped_loading(&mut self, params: &Value) {
         if self.is_main(&params["frameId"]) {
-            self.leaving = None;
+            (self.leaving, self.destination) = (None, None);
         }
     }
 
@@ -181,7 +203,7 @@ impl Observed {
     }
 
     fn download_began(&mut self, params: &Value) {
-        self.leaving = None;
+        (self.leaving, self.destination) = (None, None);
         self.events.downloads.push(text(&params["suggestedFilename"]));
     }
 
@@ -237,8 +259,13 @@ impl Observed {
     /// Chromium's own complaints, such as a CORS refusal or a script of the wrong type.
     fn logged(&mut self, params: &Value) {
         let (entry, line) = (&params["entry"], text(&params["entry"]["text"]));
-        if entry["level"] == "error" && !line.starts_with("Failed to load resource") {
-            self.events.console_errors.push(line);
+        let url = text(&entry["url"]);
+        match line.strip_prefix("Failed to load resource: ") {
+            Some(why) if self.traffic == Traffic::Unwatched && !url.ends_with("/favicon.ico") => {
+                self.events.failed_requests.push(&format!("{url}: {why}"));
+            }
+            None if entry["level"] == "error" => self.events.console_errors.push(line),
+            _ => {}
         }
     }
 
@@ -247,18 +274,16 @@ impl Observed {
         if self.requests.len() >= MAX_TRACKED_REQUESTS || !url.starts_with("http") || url.ends_with("/favicon.ico") {
             return;
         }
-        let is_navigation = kind == "Document" && self.is_main(&params["frameId"]);
         // A worker's script has no loader, and its end is reported to the worker.
         let matters = matches!(kind, "Fetch" | "XHR" | "Script" | "Stylesheet") && params["loaderId"] != "";
         let line = clip_line(&format!("{} {url}", text(&params["request"]["method"])));
-        let request = Request { line, since: Instant::now(), is_navigation, matters };
-        self.traffic += u64::from(matters);
+        let request = Request { line, since: Instant::now(), matters };
+        self.activity += u64::from(matters);
         self.requests.insert(clip_line(text(&params["requestId"])), request);
     }
 
     fn response_began(&mut self, params: &Value) {
-        let Some(request) = self.requests.get_mut(text(&params["requestId"])) else { return };
-        request.is_navigation = false;
+        let Some(request) = self.requests.get(text(&params["requestId"])) else { return };
         if let Some(status @ 400..) = params["response"]["status"].as_u64() {
             self.events.failed_requests.push(&format!("{}: {status}", request.line));
         }
@@ -266,7 +291,7 @@ impl Observed {
 
     fn request_ended(&mut self, params: &Value) {
         let Some(request) = self.requests.remove(text(&params["requestId"])) else { return };
-        self.traffic += u64::from(request.matters);
+        self.activity += u64::from(request.matters);
         if let Some(error) = params["errorText"].as_str().filter(|_| params["canceled"] != true) {
             self.events.failed_requests.push(&format!("{}: {error}", request.line));
         }

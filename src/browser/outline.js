@@ -10,7 +10,8 @@ const MAX_OPTIONS = 12;
 function marksOf(element, role) {
   const marks = [];
   if (element instanceof HTMLSelectElement) {
-    const labels = (/** @type {Iterable<HTMLOptionElement>} */ options) => [...options].map(({ label }) => quote(label));
+    const labels = (/** @type {Iterable<HTMLOptionElement>} */ options) =>
+      [...options].map(({ label }) => quote(label));
     const options = labels(element.options);
     const shown = options.slice(0, MAX_OPTIONS).join(", ") + (options.length > MAX_OPTIONS ? ", …" : "");
     marks.push(`value=${labels(element.selectedOptions).join(",")}`, `options=[${shown}]`);
@@ -88,7 +89,13 @@ function outline({ limit }) {
   const whole = lines.join("\n");
   if (whole.length <= limit) return whole;
   // Dialogs, toasts and the newest rows come last, so the cut is made in the middle.
-  const start = whole.slice(0, (limit * 2) / 3).split("\n").slice(0, -1);
-  const end = whole.slice(-limit / 3).split("\n").slice(1);
+  const start = whole
+    .slice(0, (limit * 2) / 3)
+    .split("\n")
+    .slice(0, -1);
+  const end = whole
+    .slice(-limit / 3)
+    .split("\n")
+    .slice(1);
   return [...start, `(${lines.length - start.length - end.length} lines left out)`, ...end].join("\n");
 }

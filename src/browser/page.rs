@@ -12,7 +12,7 @@ use tokio::{
 use super::{
     connection::{CallError, Connection, ROOT, text},
     limits::{LEAVE_PATIENCE, REQUEST_PATIENCE, VIEWPORT},
-    observed::{Content, Footprint, Observed, WORLD, describe_exception},
+    observed::{Content, Footprint, Observed, Traffic, WORLD, describe_exception},
 };
 
 const SCRIPT: &str = concat!(
@@ -104,8 +104,9 @@ impl Page {
         page.call_all([
             ("Page.enable", json!({})),
             ("Runtime.enable", json!({})),
+            // Otherwise V8 walks the stack for each request and each `new Error`, which React makes by the thousand.
+            ("Runtime.setMaxCallStackSizeToCapture", json!({"size": 0})),
             ("Log.enable", json!({})),
-            ("Network.enable", json!({"maxTotalBufferSize": 0, "maxResourceBufferSize": 0, "maxPostDataSize": 1})),
             ("Page.addScriptToEvaluateOnNewDocument", json!({"source": SCRIPT, "worldName": WORLD})),
             ("Page.setInterceptFileChooserDialog", json!({"enabled": true})),
             ("Emulation.setFocusEmulationEnabled", json!({"enabled": true})),
@@ -188,7 +189,7 @@ impl Page {
             self.require_document()?;
             let time_left = deadline.saturating_duration_since(Instant::now());
             match self.ask_in(&world, operation, arguments, time_left).await {
-                Err(Fault::Refused(why)) if why.contains("ontext") || why.contains("navigated") => gone = Some(world),
+                Err(Fault::Refused(why)) if means_document_gone(&why) => gone = Some(world),
                 other => return other,
             }
         }
@@ -227,16 +228,28 @@ impl Page {
                 let quiet = self.until(|observed| observed.busy_until().is_none().then_some(()));
                 timeout_at(end.min(deadline), quiet).await.unwrap_or(Ok(()))?;
             }
-            let before = self.read(|observed| observed.traffic);
+            let before = self.read(|observed| observed.activity);
             match self.ask("drain", &Value::Null, deadline).await {
                 Ok(_) | Err(Fault::Step(_)) => {}
                 Err(fault) => return Err(fault),
             }
-            if self.read(|observed| observed.traffic == before && observed.busy_until().is_none()) {
+            if self.read(|observed| observed.activity == before && observed.busy_until().is_none()) {
                 break;
             }
         }
         Ok(())
+    }
+
+    /// Takes effect before any later command.
+    pub fn set_traffic(&self, traffic: Traffic) {
+        if self.update(|observed| observed.set_traffic(traffic)) == traffic {
+            return;
+        }
+        if traffic == Traffic::Unwatched {
+            return self.tell("Network.disable", json!({}));
+        }
+        self.tell("Network.enable", json!({"maxTotalBufferSize": 0, "maxResourceBufferSize": 0, "maxPostDataSize": 1}));
+        self.tell("Network.setCacheDisabled", json!({"cacheDisabled": traffic == Traffic::Uncached}));
     }
 
     pub fn viewport(&self) -> (u64, u64) {
@@ -282,7 +295,7 @@ impl Page {
             }
             _ => return Err(too_wide()),
         }
-        if self.read(|seen| seen.footprint != footprint || seen.pending_navigation().is_some()) {
+        if self.read(|seen| seen.footprint != footprint || seen.destination.is_some()) {
             return Err(too_wide());
         }
         if self.viewport != VIEWPORT {
@@ -293,6 +306,13 @@ impl Page {
     }
 }
 
+/// The protocol has one error code for all refusals, so only the wording tells.
+fn means_document_gone(refusal: &str) -> bool {
+    let refusal = refusal.to_lowercase();
+    ["context", "navigated", "promise was collected"].iter().any(|sign| refusal.contains(sign))
+}
+
+/// All that an origin can store, but for cookies and session storage, which are cleared by other means.
 const STORAGE: &str = "local_storage,indexeddb,file_systems,cache_storage,service_workers,storage_buckets";
 
 fn metrics((width, height): (u64, u64)) -> (&'static str, Value) {

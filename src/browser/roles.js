@@ -54,7 +54,14 @@ function givenName(element) {
   const ids = element.getAttribute("aria-labelledby")?.split(/\s+/) ?? [];
   const referred = squash(ids.map((id) => root.getElementById(id)?.textContent ?? "").join(" "));
   const direct = referred || squash(element.getAttribute("aria-label") ?? "");
-  return direct || squash(labelsOf(element).map((label) => contentName(label, element)).join(" "));
+  return (
+    direct ||
+    squash(
+      labelsOf(element)
+        .map((label) => contentName(label, element))
+        .join(" "),
+    )
+  );
 }
 
 /** @param {Element} element */
@@ -124,7 +131,12 @@ function describe(element) {
   const name = role && nameOf(element, role);
   if (name) return `${role} ${quote(name)}`;
   const id = element.getAttribute("id");
-  const mark = id ? `#${id}` : [...element.classList].slice(0, 2).map((each) => `.${each}`).join("");
+  const mark = id
+    ? `#${id}`
+    : [...element.classList]
+        .slice(0, 2)
+        .map((each) => `.${each}`)
+        .join("");
   const text = visibleText(element);
   return `${element.localName}${mark.slice(0, 60)}${text ? ` with text ${quote(text, 40)}` : ""}`;
 }

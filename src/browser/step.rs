@@ -104,6 +104,14 @@ impl Step {
         &self.action
     }
 
+    /// Whether it waits for the page's requests to end, in a run that takes no screenshots.
+    pub(super) fn settles(&self) -> bool {
+        match &self.action {
+            Action::Expect(expectation) => expectation.is_absence(),
+            action => matches!(action, Action::Goto(_) | Action::Reload | Action::Back),
+        }
+    }
+
     pub(super) fn has_own_timeout(&self) -> bool {
         self.timeout.is_some()
     }

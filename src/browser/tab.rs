@@ -12,6 +12,7 @@ use super::{
         ANSWER_GRACE, MAX_OUTLINE_CHARS, MAX_RESULT_CHARS, MAX_SCREENSHOTS, RESET_TIMEOUT, STEP_TIMEOUT, clip,
         clip_line,
     },
+    observed::Traffic,
     page::{Fault, Page},
     perform::{Output, perform},
     report::{Detail, Failure, Report, StepResult},
@@ -54,7 +55,14 @@ impl Tab {
         if let Some(loss) = self.loss.take() {
             report.notes.push(format!("{loss}; the tab was restarted, blank and with no cookies or storage"));
         }
-        page.tell("Network.setCacheDisabled", json!({"cacheDisabled": detail == Detail::Full}));
+        page.set_traffic(match detail {
+            Detail::Full => Traffic::Uncached,
+            // On a blank tab, the first step has no request to wait for.
+            Detail::Verdict if page.require_document().is_err() && !steps.iter().skip(1).any(Step::settles) => {
+                Traffic::Unwatched
+            }
+            Detail::Verdict | Detail::Evidence => Traffic::Watched,
+        });
 
         let mut stop = None;
         for (number, step) in (1..).zip(steps) {
@@ -143,10 +151,10 @@ fn judge<T>(page: &Page, outcome: Option<Result<T, Fault>>) -> Result<T, Stop> {
         (Some(Ok(done)), _) => Ok(done),
         (_, Some(crash)) => Err(Stop::Lost(crash.to_string())),
         (Some(Err(fault)), None) => Err(Stop::Failed(fault.to_string())),
-        (None, None) => match page.read(|seen| seen.pending_navigation().map(str::to_owned)) {
-            Some(request) => {
+        (None, None) => match page.read(|seen| seen.destination.clone()) {
+            Some(url) => {
                 page.tell("Page.stopLoading", json!({}));
-                Err(Stop::Failed(format!("the server did not answer {request}")))
+                Err(Stop::Failed(format!("the server did not answer {url}")))
             }
             None => Err(Stop::Lost(HUNG.into())),
         },

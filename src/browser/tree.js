@@ -4,7 +4,10 @@
 
 /** @param {string} text */
 function squash(text) {
-  return text.replace(/[\u200b\u00ad]/g, "").replace(/\s+/g, " ").trim();
+  return text
+    .replace(/[\u200b\u00ad]/g, "")
+    .replace(/\s+/g, " ")
+    .trim();
 }
 
 /** @param {string} text */
@@ -89,7 +92,8 @@ function rawText(element, restyle) {
   } else {
     for (const child of drawnChildren(element)) {
       if (child instanceof Element) text += rawText(child, restyle);
-      else if (child instanceof Text && style.visibility === "visible") text += restyle?.(child.data, style) ?? child.data;
+      else if (child instanceof Text && style.visibility === "visible")
+        text += restyle?.(child.data, style) ?? child.data;
     }
   }
   return breaksLine(style) ? ` ${text} ` : text;

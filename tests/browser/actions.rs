@@ -1,8 +1,9 @@
 //! Steps that act on the page, and the selectors that aim them.
 
+use harness::browser::Detail;
 use serde_json::json;
 
-use crate::{evaluate, fails, page, passes, tab_with};
+use crate::{evaluate, fails, page, passes, run, tab_with};
 
 /// Keeps the id of each element that a real click reaches.
 const CLICKS: &str =
@@ -226,12 +227,9 @@ async fn dialogs_are_accepted_unless_a_step_says_otherwise() {
     let report = passes(&mut tab, steps).await.to_string();
     assert!(report.contains("- confirm \"Sure?\": dismissed\n- confirm \"Sure?\": accepted\n"), "{report}");
     assert!(report.contains("beforeunload: accepted"), "{report}");
-    let report = crate::run(
-        &mut tab,
-        json!([{"click": "text=Prompt"}, {"expect_dialog": "Age?", "timeout_ms": 0}]),
-        harness::browser::Detail::Verdict,
-    )
-    .await;
+    let report =
+        run(&mut tab, json!([{"click": "text=Prompt"}, {"expect_dialog": "Age?", "timeout_ms": 0}]), Detail::Verdict)
+            .await;
     assert_eq!(report.failure.unwrap().message, r#"the last dialog said "Name?""#);
 }
 

@@ -1,8 +1,9 @@
 //! Each assertion beside a case where it must fail.
 
+use harness::browser::Detail;
 use serde_json::json;
 
-use crate::{SITE, blank_tab, fails, page, passes, tab_with};
+use crate::{SITE, blank_tab, fails, page, passes, run, tab_with};
 
 #[tokio::test]
 async fn only_visible_text_counts() {
@@ -100,8 +101,9 @@ async fn an_absence_is_not_true_of_a_page_that_has_yet_to_load_its_data() {
     let mut tab = blank_tab().await;
     fails(&mut tab, json!({"expect_no_text": "server"}), "no page is open").await;
     let html = "<body><script>fetch('/who?delay=500').then(r => r.text()).then(t => document.body.append(t))</script>";
-    passes(&mut tab, json!([{"goto": page(html)}])).await;
-    fails(&mut tab, json!({"expect_no_text": "server", "timeout_ms": 2000}), "the text is visible").await;
+    let steps = json!([{"goto": page(html)}, {"expect_no_text": "server", "timeout_ms": 2000}]);
+    let failure = run(&mut tab, steps, Detail::Verdict).await.failure.unwrap();
+    assert_eq!(failure.message, r#"the text is visible: "the server""#);
 }
 
 #[tokio::test]

@@ -49,8 +49,8 @@ async fn a_reload_waits_for_a_save() {
 
 #[tokio::test]
 async fn requests_that_never_end_hold_up_no_step() {
-    let mut tab = tab_with("<p>Here</p><img src=/never><script>fetch('/never?poll')</script>").await;
-    passes(&mut tab, json!([{"expect_text": "Here"}, {"expect_no_text": "There"}])).await;
+    let url = page("<p>Here</p><img src=/never><script>fetch('/never?poll')</script>");
+    passes(&mut blank_tab().await, json!([{"goto": url}, {"expect_text": "Here"}, {"expect_no_text": "There"}])).await;
 }
 
 #[tokio::test]
@@ -61,7 +61,7 @@ async fn a_page_that_does_not_load_fails_its_step_and_the_tab_goes_on() {
     fails(&mut tab, json!({"expect_no_text": "anything"}), "http://localhost:3999/ did not load").await;
     fails(&mut tab, json!({"goto": format!("{SITE}/never")}), "the server did not answer").await;
     passes(&mut tab, json!([{"goto": page("<a href=/never>Stuck</a>")}])).await;
-    fails(&mut tab, json!({"click": "a"}), "the server did not answer GET http://localhost:3000/never").await;
+    fails(&mut tab, json!({"click": "a"}), "the server did not answer http://localhost:3000/never").await;
     passes(&mut tab, json!([{"expect_text": "Stuck"}])).await;
 }
 

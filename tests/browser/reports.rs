@@ -91,3 +91,15 @@ async fn a_noisy_page_gives_a_bounded_report_with_no_control_characters() {
         assert!(report.contains(expected), "no `{expected}` in {report}");
     }
 }
+
+#[tokio::test]
+async fn a_verdict_names_failed_requests_too() {
+    let html =
+        "<body><script>fetch('/api?status=503').then(r => r.text()).then(() => document.body.append('Done'))</script>";
+    let steps = json!([{"goto": page(html)}, {"expect_text": "Done"}, {"expect_text": "Data", "timeout_ms": 200}]);
+    let report = run(&mut blank_tab().await, steps, Detail::Verdict).await.to_string();
+    assert!(
+        report.contains("- http://localhost:3000/api?status=503: the server responded with a status of 503"),
+        "{report}"
+    );
+}
