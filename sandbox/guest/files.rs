@@ -43,7 +43,8 @@ pub fn run_within(within: &Path, path: &Path, argv: &[&str]) -> io::Result<()> {
     resolve(within, path)?.metadata()?;
     let (name, args) = argv.split_first().ok_or(ErrorKind::InvalidInput)?;
     let program = runner::find(name).ok_or_else(|| io::Error::other(format!("`{name}` is not on the image's PATH")))?;
-    Err(std::process::Command::new(program).args(args).exec())
+    // With a pipe for its input, ripgrep would search that.
+    Err(std::process::Command::new(program).args(args).stdin(std::process::Stdio::null()).exec())
 }
 
 pub fn furnish(files: &Pairs, links: &Pairs) -> io::Result<()> {

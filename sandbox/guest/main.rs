@@ -14,7 +14,7 @@ mod sys;
 #[path = "../src/wire.rs"]
 mod wire;
 
-use std::io;
+use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -27,6 +27,9 @@ fn main() -> ExitCode {
         ["read", within, path, limit] => files::read(Path::new(within), Path::new(path), limit),
         ["write", within, path, length] => files::write(Path::new(within), Path::new(path), length),
         ["within", within, path, ref argv @ ..] => files::run_within(Path::new(within), Path::new(path), argv),
+        ["which", ref names @ ..] => {
+            writeln!(io::stdout(), "{}", names.iter().find(|name| runner::find(name).is_some()).unwrap_or(&""))
+        }
         ["route", ref networks @ ..] => networks.iter().try_for_each(|network| route::make_local(network)),
         _ => Err(io::Error::other("this program is started by harness")),
     };

@@ -4,7 +4,7 @@ use crate::cell::GUEST;
 use crate::process::Cause;
 use crate::scrutiny::SCRATCH;
 use crate::wire::{Io, Life};
-use crate::{Error, Outcome, Permit, Sandbox};
+use crate::{Call, Error, Outcome, Permit, Sandbox};
 use std::path::Path;
 use std::time::Duration;
 
@@ -42,6 +42,13 @@ impl Sandbox {
     /// Runs a program that is to search the permit's path, once that is known not to lead out of the project.
     pub async fn search(&self, permit: Permit, argv: Vec<String>, limit: usize) -> Result<Outcome, Error> {
         self.operate(permit, "within", argv, &[], limit).await
+    }
+
+    /// The first of these programs that is on the image's `PATH`.
+    pub async fn first_program(&self, names: &[&str]) -> Result<Option<String>, Error> {
+        let argv = [GUEST, "which"].into_iter().chain(names.iter().copied());
+        let outcome = self.run(Permit::to_read(Call::exec(argv)), &[], Some(PATIENCE)).await?;
+        Ok(names.iter().find(|name| outcome.stdout.to_string().trim() == **name).map(ToString::to_string))
     }
 
     async fn operate(

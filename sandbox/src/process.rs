@@ -11,6 +11,7 @@ use crate::{Localhost, Sandbox};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -41,6 +42,8 @@ pub struct Ending {
     pub cause: Cause,
     /// What the sandbox has to say: refused connections, protected files, limits.
     pub notes: Vec<String>,
+    /// Whether the policy refused something that the call tried.
+    pub is_refused: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -223,7 +226,7 @@ impl Process {
             }
         }
         self.is_concluded = true;
-        Ending { code, cause, notes: self.take_notes() }
+        Ending { code, cause, notes: self.take_notes(), is_refused: self.watcher.is_refused.load(Ordering::Relaxed) }
     }
 
     /// Says so when the sandbox is the likely cause of a failure.

@@ -6,6 +6,7 @@ use crate::egress::Failure;
 use crate::link::Sender;
 use crate::wire::{Life, Note, Wire};
 use parking_lot::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 /// A call chooses how many names it looks up.
@@ -15,13 +16,14 @@ pub(crate) struct Watcher {
     pub permit: Permit,
     life: Life,
     pub sender: OnceLock<Sender>,
+    pub is_refused: AtomicBool,
     /// Each note, and how many of them have been taken.
     notes: Mutex<(Vec<String>, usize)>,
 }
 
 impl Watcher {
     pub fn new(permit: Permit, life: Life) -> Arc<Watcher> {
-        Arc::new(Watcher { permit, life, sender: OnceLock::new(), notes: Mutex::default() })
+        Arc::new(Watcher { permit, life, sender: OnceLock::new(), is_refused: AtomicBool::new(false), notes: Mutex::default() })
     }
 
     /// Returns whether the note is new.
@@ -42,6 +44,7 @@ impl Watcher {
     }
 
     pub fn denied(&self, reason: String, need: Option<Need>) -> Entry {
+        self.is_refused.store(true, Ordering::Relaxed);
         Entry::Denied { call: self.permit.call.clone(), rule: self.permit.rule.clone(), reason, need }
     }
 }

@@ -19,6 +19,7 @@ pub struct Conversation {
     weight: Weight,
     draft: Draft,
     is_full: bool,
+    output_cap: u64,
 }
 
 impl Conversation {
@@ -26,7 +27,7 @@ impl Conversation {
         let tools = opening.tools.iter().map(|tool| Weight::of_json(&(&tool.name, &tool.description, &tool.schema)));
         let weight = tools.fold(Weight::of_json(&opening.system), |sum, tool| sum + tool);
         let (history, playhead, draft) = Default::default();
-        Self { model, opening, history, playhead, weight, draft, is_full: false }
+        Self { model, opening, history, playhead, weight, draft, is_full: false, output_cap: u64::MAX }
     }
 
     /// Adds to the user's next message, behind any results.
@@ -48,6 +49,11 @@ impl Conversation {
     pub fn is_heavy(&self) -> bool {
         let weight = self.next_weight();
         weight.bytes >= bounds::HEAVY_BYTES || weight.pictures >= bounds::HEAVY_PICTURES
+    }
+
+    /// Shortens the replies from now on, to what a budget has room for.
+    pub fn cap_output(&mut self, tokens: u64) {
+        self.output_cap = tokens;
     }
 
     /// The most that one attempt at the next request can be billed: a cold cache, and the longest reply.
@@ -97,6 +103,6 @@ impl Conversation {
         let weight = self.next_weight();
         // vLLM rejects a request whose prompt and longest reply do not fit together.
         let room = limits.context.saturating_sub(weight.tokens).max(bounds::MIN_OUTPUT_TOKENS);
-        Question { opening: &self.opening, draft: &self.draft, weight, max_tokens: limits.output.min(room) }
+        Question { opening: &self.opening, draft: &self.draft, weight, max_tokens: limits.output.min(room).min(self.output_cap) }
     }
 }

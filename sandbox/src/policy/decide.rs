@@ -111,6 +111,11 @@ impl Permit {
         }
     }
 
+    /// Holds the call back until someone approves it.
+    pub fn question(self, reason: String) -> Question {
+        Question { permit: self, reason }
+    }
+
     pub(crate) fn deny(self, reason: String) -> Denial {
         Denial { call: self.call, rule: self.rule, reason }
     }
