@@ -57,6 +57,13 @@ pub fn host_warning(policy: &Policy) -> Option<String> {
     (!rules.is_empty()).then(|| format!("this policy runs some calls on the host, outside the sandbox: {}", rules.join(", ")))
 }
 
+/// The rules in a few lines, for an agent to plan by. Headers' values are not in it.
+pub fn outline(policy: &Policy) -> String {
+    let rules = policy.rules().map(|(name, rule)| format!("{}: {rule}\n", name.as_str()));
+    let default = format!("any other call: {:?}, with no grants", policy.settings().default).to_lowercase();
+    crate::text::clip(&(rules.collect::<String>() + &default), 8000)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,7 @@
 //! A project with its cells: it decides calls, and runs the permits.
 
 use crate::audit::{Entry, Need};
+use crate::cell::Cell;
 use crate::policy::{Grants, Place};
 use crate::pool::Pool;
 use crate::process::Site;
@@ -19,6 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 const MAX_ARGV_BYTES: usize = 2 << 20;
 /// A call that has just made a secret file, as `cp .env.example .env` does, gets this long to end by itself.
 const MAKERS_GRACE: Duration = Duration::from_millis(50);
+const QUIET_PATIENCE: Duration = Duration::from_secs(5);
 /// Where the kernel does not report changes.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
@@ -145,6 +147,12 @@ impl Sandbox {
     /// Starts the cell for these grants ahead of need.
     pub async fn warm(&self, grants: &Grants) -> Result<(), Error> {
         self.0.pool.cell(grants).await.map(drop)
+    }
+
+    /// Returns once the calls that were dropped are dead. A guest kills them before it reads its next request.
+    pub async fn quiet(&self) {
+        let ask = async |(cell, _): (Arc<Cell>, _)| tokio::time::timeout(QUIET_PATIENCE, Localhost(cell).listening().next()).await;
+        futures_util::future::join_all(self.0.pool.cells().into_iter().map(ask)).await;
     }
 
     /// The one that calls without `net` share.

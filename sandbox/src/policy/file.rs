@@ -8,6 +8,7 @@ use crate::Call;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
+use std::fmt;
 use std::net::IpAddr;
 use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
@@ -126,6 +127,21 @@ impl Rule {
     pub fn grants(&self) -> Grants {
         let ports = self.ports.iter().map(|port| port.get()).collect();
         Grants { write: self.write.clone(), net: self.net.clone(), cache: self.cache.clone(), ports }
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let words = self.tool.iter().chain(&self.command).chain(&self.args).map(ToString::to_string);
+        let words: Vec<String> = words.chain(self.path.iter().map(ToString::to_string)).collect();
+        out.write_str(&if words.is_empty() { "any call".into() } else { words.join(" ") })?;
+        self.unless.iter().try_for_each(|unless| write!(out, ", unless an argument is {unless}"))?;
+        match (self.action(), self.on) {
+            (Action::Deny, _) => out.write_str(" -> denied"),
+            (Action::Ask, _) => out.write_str(" -> needs the user's approval"),
+            (Action::Allow, Place::Host) => out.write_str(" -> runs on the host"),
+            (Action::Allow, Place::Cell) => write!(out, " -> {}", self.grants()),
+        }
     }
 }
 

@@ -68,7 +68,7 @@ impl Tools {
         Ok(describe(&outcome).granted(grants))
     }
 
-    pub(super) async fn permit_for(&self, tool: &str, command: &Command) -> Attempt<Permit> {
+    pub async fn permit_for(&self, tool: &str, command: &Command) -> Attempt<Permit> {
         let argv = Call::exec([&command.command].into_iter().chain(&command.args));
         let call = Call { tool: tool.into(), cwd: command.cwd.clone(), env: command.env.clone().unwrap_or_default(), ..argv };
         match call.shell_mistake() {

@@ -1,0 +1,218 @@
+//! The two-agent loop: an initializer turns a spec into features, coding sessions build them, and a gate lands them.
+
+mod book;
+pub mod features;
+mod gate;
+pub mod ledger;
+pub mod proof;
+pub mod repo;
+mod roles;
+mod schedule;
+pub mod site;
+pub mod standing;
+pub mod store;
+mod worker;
+mod workspace;
+
+pub use roles::GUIDES;
+
+use crate::agent::Supervision;
+use crate::events::{Event, Events};
+use crate::model::{Model, ModelError, Role};
+use crate::prompts::Prompts;
+use book::Book;
+use features::FeatureList;
+use jiff::Timestamp;
+use ledger::Block;
+use proof::Provers;
+use repo::{History, Mainline, Origin};
+use site::Site;
+use standing::Tally;
+use std::cell::Cell;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+pub const SPEC: &str = "app_spec.txt";
+pub const FEATURE_LIST: &str = "feature_list.json";
+pub const INIT: &str = "init.sh";
+pub const NOTES: &str = "claude-progress.txt";
+/// The spec goes whole into every session's first message.
+pub const MAX_SPEC_BYTES: usize = 256 << 10;
+pub const MAX_FEATURES: usize = 5000;
+const MAX_SUGGESTIONS: usize = 5;
+
+pub struct Options {
+    pub spec: PathBuf,
+    pub branch: Option<String>,
+    pub features: usize,
+    pub workers: usize,
+    pub max_iterations: Option<u64>,
+    pub max_feature_cost_usd: Option<f64>,
+    pub is_reviewed: bool,
+    /// The policy's file and the image's sources, which no work may change.
+    pub protect: Vec<PathBuf>,
+    /// Tells one policy from another.
+    pub policy_digest: String,
+}
+
+pub struct Models {
+    pub coder: Model,
+    pub initializer: Model,
+    pub reviewer: Model,
+}
+
+impl Models {
+    fn of(&self, role: Role) -> &Model {
+        match role {
+            Role::Initializer => &self.initializer,
+            Role::Reviewer => &self.reviewer,
+            Role::Coder | Role::Task => &self.coder,
+        }
+    }
+}
+
+/// Why a run stopped.
+#[derive(Debug)]
+pub enum Finish {
+    Complete,
+    Iterations,
+    OutOfBudget(String),
+    Blocked,
+    Interrupted,
+    Failed(anyhow::Error),
+}
+
+impl Finish {
+    pub fn code(&self) -> u8 {
+        match self {
+            Finish::Complete | Finish::Iterations => 0,
+            Finish::Failed(error) if !error.downcast_ref().is_some_and(ModelError::is_out_of_funds) => 1,
+            Finish::OutOfBudget(_) | Finish::Failed(_) => 3,
+            Finish::Blocked => 4,
+            Finish::Interrupted => 130,
+        }
+    }
+
+    pub fn reason(&self) -> String {
+        match self {
+            Finish::Complete => "all features pass".into(),
+            Finish::Iterations => "--max-iterations is reached".into(),
+            Finish::OutOfBudget(why) => why.clone(),
+            Finish::Blocked => "only blocked features remain".into(),
+            Finish::Interrupted => "interrupted".into(),
+            Finish::Failed(error) => format!("{error:#}"),
+        }
+    }
+}
+
+/// An error that waiting will not mend.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Fatal(String);
+
+/// Whether the cause may go away by itself, as a stopped engine may.
+fn may_pass(error: &anyhow::Error) -> bool {
+    use sandbox::Error::{Engine, Grant, Project};
+    let is_lasting = matches!(error.downcast_ref(), Some(Grant(_) | Project(_) | Engine(sandbox::engine::EngineError::Unenforced(_))));
+    !is_lasting && !format!("{error:#}").contains("is not on the image's PATH")
+}
+
+pub struct Run {
+    site: Site,
+    mainline: Mainline,
+    book: Book,
+    provers: Provers,
+    models: Models,
+    prompts: Prompts,
+    supervision: Supervision,
+    options: Options,
+    events: Events,
+    /// Paths in the project, in lower case, whose changes never land.
+    guarded: Vec<PathBuf>,
+    began: Timestamp,
+    reported: Cell<Option<(usize, usize, usize)>>,
+}
+
+impl Run {
+    /// The caller holds the project's lock.
+    pub async fn open(site: Site, models: Models, prompts: Prompts, supervision: Supervision, options: Options, events: Events) -> anyhow::Result<Run> {
+        let (store, author, hide) = (&site.store, site.machine.author(), &site.policy.settings().hide);
+        let book = Book::open(store.ledger_path())?;
+        let reader = book.clone();
+        events.read_with(move |record| reader.observe(record));
+
+        let state = site.machine.state.path().strip_prefix(&site.project).ok();
+        let is_hidden = |path: &Path| hide.covers(path, false) || state.is_some_and(|state| path.starts_with(state));
+        let origin = Origin::establish(&site.project, author, is_hidden).await?;
+        let history = History::open(&store.path("work.git"), &origin, author).await?;
+        let outside = options.protect.iter().flat_map(|path| [Some(path.clone()), path.canonicalize().ok()]).flatten().chain(origin.hooks().await);
+        let inside = outside.filter_map(|path| Some(sandbox::policy::normalize(&path).strip_prefix(&site.project).ok()?.to_string_lossy().into_owned()));
+        let guarded = inside.chain(site.revealed.iter().cloned()).chain([SPEC, FEATURE_LIST, ".gitmodules"].map(Into::into));
+        let guarded = guarded.filter(|path| !path.is_empty()).map(|path| path.to_lowercase().into()).collect();
+        let mainline = Mainline::open(origin, history, options.branch.as_deref(), options.spec.clone(), store.path("landing"), events.clone()).await?;
+        let (provers, began) = (Provers::new(store.path("checkouts")), Timestamp::now());
+        Ok(Run { site, mainline, book, provers, models, prompts, supervision, options, events, guarded, began, reported: Cell::new(None) })
+    }
+
+    /// Must be called within a `LocalSet`.
+    pub async fn go(self) -> Finish {
+        let run = Rc::new(self);
+        if let Err(error) = run.resume().await {
+            return Finish::Failed(error);
+        }
+        let finish = run.schedule().await;
+        if run.book.read(|ledger| ledger.work.is_empty()) {
+            // All that they hold is in the user's repository by now.
+            for folder in ["work.git", "workers"].iter().take(if matches!(finish, Finish::Complete) { 2 } else { 1 }) {
+                let _ = store::remove(&run.site.store.path(folder)).await;
+            }
+        }
+        finish
+    }
+
+    async fn resume(&self) -> anyhow::Result<()> {
+        match self.mainline.catch_up().await? {
+            Some((commit, place)) => self.landed(commit, Vec::new(), place)?,
+            None => {
+                let apart = self.mainline.origin.tip(&self.mainline.waiting_branch).await;
+                self.book.update(|ledger| ledger.waiting = apart.map(|_| (self.mainline.waiting_branch.clone(), "--branch keeps it there".into())))?;
+            }
+        }
+        let good = self.mainline.good().await?;
+        self.book.update(|ledger| {
+            ledger.work.retain(|key, work| work.feature.map_or(good.list.is_empty(), |id| good.list.find(id, key).is_some()));
+            let is_worth_a_try = |block: &Block| !block.rules.is_empty() && block.policy != self.options.policy_digest;
+            ledger.standings.values_mut().filter(|it| it.blocked.as_ref().is_some_and(is_worth_a_try)).for_each(ledger::Standing::unblock);
+        })
+    }
+
+    fn is_guarded(&self, path: &Path) -> bool {
+        let lower = PathBuf::from(path.to_string_lossy().to_lowercase());
+        let is_named = self.guarded.iter().any(|guarded| lower.starts_with(guarded) || guarded.starts_with(&lower));
+        is_named || sandbox::project::is_protected(path) || path.ends_with("HEAD")
+    }
+
+    /// Sets a feature aside, with the rules that would allow what was denied `since`.
+    fn block(&self, id: usize, key: &str, reason: &str, since: Timestamp) -> anyhow::Result<()> {
+        let denials = sandbox::audit::read(self.site.store.folder()).filter(|record| record.time >= since).map(|record| record.entry);
+        let mut rules = sandbox::policy::suggest(&self.site.policy, denials);
+        rules.truncate(MAX_SUGGESTIONS);
+        let block = Block { reason: reason.into(), rules, policy: self.options.policy_digest.clone() };
+        self.book.update(|ledger| ledger.standing(key).blocked = Some(block))?;
+        self.events.about(Some(id)).emit(Event::Blocked { reason: reason.into() });
+        Ok(())
+    }
+
+    fn landed(&self, commit: String, features: Vec<usize>, (branch, waiting): (String, Option<String>)) -> anyhow::Result<()> {
+        self.book.update(|ledger| ledger.waiting = waiting.clone().map(|why| (branch.clone(), why)))?;
+        self.events.emit(Event::Landed { commit, features, branch, waiting });
+        Ok(())
+    }
+
+    fn report_progress(&self, list: &FeatureList) {
+        let Tally { passing, total, blocked, cost_usd, forecast_usd, .. } = self.book.read(|ledger| Tally::of(list, ledger));
+        if total > 0 && self.reported.replace(Some((passing, total, blocked))) != Some((passing, total, blocked)) {
+            self.events.emit(Event::Progress { passing, total, blocked, cost_usd, forecast_usd });
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! Checks, and the fresh checkouts that they run in. `pass_feature`, the gate and `verify` all go through here.
+
+mod check;
+mod kept;
+mod prover;
+
+pub use check::{Check, Trial};
+pub use prover::{Prover, Provers, Until};

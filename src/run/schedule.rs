@@ -1,0 +1,189 @@
+//! The loop: it hands features to idle workers and finished work to the gate, until there is a reason to stop.
+
+use super::ledger::Stage;
+use super::worker::{Job, MAX_FAILURES};
+use super::workspace::Workspace;
+use super::{Fatal, Finish, Run};
+use crate::agent::End;
+use crate::events::Event;
+use crate::model::ModelError;
+use std::collections::{BTreeSet, HashSet};
+use std::rc::Rc;
+use std::time::Duration;
+use tokio::task::JoinSet;
+
+/// The waits after failures of the machinery, as when the engine restarts. One more in a row ends the run.
+const WAITS_S: [u64; 4] = [1, 5, 20, 60];
+/// After this many sessions in a row that end with nothing passed, more would only spend money.
+const MAX_FRUITLESS: u32 = 5 * MAX_FAILURES;
+
+enum Done {
+    Session(Rc<Workspace>, String, anyhow::Result<End>),
+    Gate(anyhow::Result<()>),
+}
+
+#[derive(Default)]
+struct Floor {
+    tasks: JoinSet<Done>,
+    workspaces: Vec<Rc<Workspace>>,
+    idle: BTreeSet<usize>,
+    /// The keys of the work that is in a session.
+    taken: HashSet<String>,
+    is_gating: bool,
+    sessions: u64,
+    faults: usize,
+    /// How many features passed, and how many sessions have ended since that changed.
+    fruitless: (usize, u32),
+    finish: Option<Finish>,
+}
+
+impl Run {
+    pub(super) async fn schedule(self: &Rc<Self>) -> Finish {
+        let mut floor = Floor { idle: (0..self.options.workers).collect(), ..Floor::default() };
+        let finish = loop {
+            if self.supervision.stop.is_cancelled() {
+                floor.finish.get_or_insert(Finish::Interrupted);
+            }
+            let outcome = match self.dispatch(&mut floor).await {
+                Err(error) => Err(error),
+                Ok(Some(finish)) => break finish,
+                Ok(None) => match floor.tasks.join_next().await {
+                    Some(Ok(done)) => floor.take(done),
+                    Some(Err(panic)) => break Finish::Failed(panic.into()),
+                    None => Ok(()),
+                },
+            };
+            if let Err(error) = outcome {
+                self.recover(&mut floor, error).await;
+            }
+            if matches!(floor.finish, Some(Finish::Failed(_))) {
+                self.supervision.stop.cancel();
+                if floor.tasks.is_empty() {
+                    break floor.finish.take().unwrap_or(Finish::Interrupted);
+                }
+            }
+        };
+        floor.tasks.shutdown().await;
+        let closing = futures_util::future::join_all(floor.workspaces.iter().map(|workspace| workspace.tools.sandbox.close()));
+        tokio::join!(closing, self.provers.close(&self.site));
+        finish
+    }
+
+    /// Starts what can be started. Returns how the run ends, if nothing is left to wait for.
+    async fn dispatch(self: &Rc<Self>, floor: &mut Floor) -> anyhow::Result<Option<Finish>> {
+        if matches!(floor.finish, Some(Finish::Failed(_))) {
+            return Ok(None);
+        }
+        self.book.update(|ledger| self.site.store.obey(ledger))?;
+        // Work that was in a session when that broke, or when the last run was killed.
+        for (key, work) in self.book.read(|ledger| ledger.work.clone()).into_iter().filter(|(key, _)| !floor.taken.contains(key)).collect::<Vec<_>>() {
+            if self.mainline.history.git.resolve(&format!("{}^{{tree}}", work.tip)).await.is_none() {
+                self.book.update(|ledger| ledger.work.remove(&key))?;
+            } else if let Stage::Open { worker } = work.stage {
+                self.collect(&*floor.workspace(self, worker).await?, &key, false).await?;
+            }
+        }
+        let finished: Vec<_> = self.book.read(|ledger| {
+            let ready = ledger.work.iter().filter(|(key, work)| work.stage == Stage::Gate && !floor.taken.contains(*key));
+            ready.map(|(key, work)| (key.clone(), work.clone())).collect()
+        });
+        if !floor.is_gating && !finished.is_empty() {
+            let run = self.clone();
+            floor.is_gating = true;
+            floor.tasks.spawn_local(async move { Done::Gate(run.gate(finished).await) });
+        }
+        // A lone worker waits for the gate, so that each feature is built on the last.
+        if floor.is_gating && self.options.workers == 1 {
+            return Ok(None);
+        }
+        let good = self.mainline.good().await?;
+        self.report_progress(&good.list);
+        if floor.fruitless.0 != good.list.proven() {
+            floor.fruitless = (good.list.proven(), 0);
+        }
+        while let Some(worker) = floor.idle.first().copied().filter(|_| floor.finish.is_none()) {
+            let Some(job) = self.next_job(&good, &floor.taken) else { break };
+            if self.options.max_iterations.is_some_and(|most| floor.sessions >= most) {
+                floor.finish = Some(Finish::Iterations);
+            } else if floor.fruitless.1 >= MAX_FRUITLESS {
+                floor.finish = Some(Finish::Failed(anyhow::anyhow!("{MAX_FRUITLESS} sessions in a row passed no feature; see `harness log`")));
+            } else {
+                let (run, workspace) = (self.clone(), floor.workspace(self, worker).await?);
+                floor.sessions += 1;
+                floor.idle.remove(&worker);
+                floor.taken.insert(job.key.clone());
+                floor.tasks.spawn_local(async move { Done::Session(workspace.clone(), job.key.clone(), run.work(&workspace, job).await) });
+            }
+        }
+        let is_complete = !good.list.is_empty() && good.list.proven() == good.list.len();
+        Ok(floor.tasks.is_empty().then(|| match floor.finish.take() {
+            Some(Finish::Interrupted) => Finish::Interrupted,
+            _ if is_complete => Finish::Complete,
+            other => other.unwrap_or(Finish::Blocked),
+        }))
+    }
+
+    /// Unfinished work comes first, and then the first feature that is ready.
+    fn next_job(&self, good: &Rc<super::repo::Good>, taken: &HashSet<String>) -> Option<Job> {
+        self.book.read(|ledger| {
+            let stage = |key: &str| ledger.work.get(key).map(|work| work.stage);
+            let is_free = |key: &str| !taken.contains(key) && stage(key).is_none_or(|stage| stage == Stage::Paused);
+            if good.list.is_empty() {
+                return is_free("").then(|| Job { key: String::new(), feature: None, good: good.clone() });
+            }
+            let claimed: HashSet<&String> = ledger.work.values().flat_map(|work| &work.claims).map(|claim| &claim.key).collect();
+            let paused = ledger.work.iter().filter_map(|(key, work)| good.list.find(work.feature?, key));
+            let open = good.list.iter().filter(|(_, feature)| !feature.is_proven() && !claimed.contains(&feature.key())).map(|(id, _)| id);
+            paused.chain(open).find_map(|id| {
+                let feature = good.list.get(id)?;
+                let is_ready = feature.depends_on.iter().all(|needed| good.list.get(*needed).is_some_and(|needed| needed.passes));
+                let key = feature.key();
+                (is_ready && is_free(&key) && ledger.block_on(feature).is_none()).then(|| Job { key, feature: Some(id), good: good.clone() })
+            })
+        })
+    }
+
+    async fn recover(&self, floor: &mut Floor, error: anyhow::Error) {
+        let is_final = error.is::<Fatal>() || error.is::<ModelError>() || self.supervision.stop.is_cancelled();
+        match WAITS_S.get(floor.faults).filter(|_| !is_final && super::may_pass(&error)) {
+            Some(&seconds) => {
+                floor.faults += 1;
+                self.events.emit(Event::Waiting { reason: format!("{error:#}"), seconds: seconds as f64 });
+                self.supervision.stop.run_until_cancelled(tokio::time::sleep(Duration::from_secs(seconds))).await;
+            }
+            None if matches!(floor.finish, Some(Finish::Failed(_))) => {}
+            None => floor.finish = Some(Finish::Failed(error)),
+        }
+    }
+}
+
+impl Floor {
+    async fn workspace(&mut self, run: &Run, index: usize) -> anyhow::Result<Rc<Workspace>> {
+        if let Some(workspace) = self.workspaces.iter().find(|workspace| workspace.index == index) {
+            return Ok(workspace.clone());
+        }
+        let workspace = Rc::new(Workspace::open(&run.site, index).await?);
+        self.workspaces.push(workspace.clone());
+        Ok(workspace)
+    }
+
+    fn take(&mut self, done: Done) -> anyhow::Result<()> {
+        match done {
+            Done::Gate(result) => {
+                self.is_gating = false;
+                result?;
+            }
+            Done::Session(workspace, key, result) => {
+                self.idle.insert(workspace.index);
+                self.taken.remove(&key);
+                match result.inspect_err(|_| self.sessions -= 1)? {
+                    End::OutOfBudget(why) => drop(self.finish.get_or_insert(Finish::OutOfBudget(why))),
+                    End::Interrupted => {}
+                    End::Finished(_) | End::Failed(_) => self.fruitless.1 += 1,
+                }
+            }
+        }
+        self.faults = 0;
+        Ok(())
+    }
+}
