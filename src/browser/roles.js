@@ -66,6 +66,8 @@ function givenName(element) {
 
 /** @param {Element} element */
 function labelsOf(element) {
+  // `labels` walks the whole document, once for each element that is asked.
+  if (!element.hasAttribute("id") && !element.closest("label")) return [];
   const { labels } = /** @type {HTMLInputElement} */ (element);
   return labels instanceof NodeList ? [...labels] : [];
 }
