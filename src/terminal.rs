@@ -52,6 +52,11 @@ impl Terminal {
     }
 }
 
+/// Rows and columns.
+pub fn size() -> Option<(u16, u16)> {
+    rustix::termios::tcgetwinsize(std::io::stdout()).ok().map(|size| (size.ws_row, size.ws_col))
+}
+
 impl Approver for Terminal {
     fn ask<'a>(&'a self, inquiry: &'a Inquiry) -> BoxFuture<'a, Answer> {
         Box::pin(async move {

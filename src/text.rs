@@ -6,11 +6,12 @@ use std::path::Path;
 
 /// Replaces whatever could move a terminal's cursor or reorder its text. Line breaks and tabs stay.
 pub fn inert(text: &str) -> String {
-    let is_active = |c: char| {
-        c.is_control() && c != '\n' && c != '\t' || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
     let plain = console::strip_ansi_codes(text).replace("\r\n", "\n");
     plain.chars().map(|c| if is_active(c) { '\u{fffd}' } else { c }).collect()
+}
+
+fn is_active(c: char) -> bool {
+    c.is_control() && c != '\n' && c != '\t' || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// The start of a text, inert and on one line.
@@ -28,6 +29,12 @@ pub fn clip(text: &str, max_bytes: usize) -> String {
     let mut capture = sandbox::Capture::new(max_bytes);
     capture.push(text.as_bytes());
     capture.to_string()
+}
+
+/// JSON that is safe on a terminal too: JSON itself lets some control characters stand.
+pub fn json(value: &impl serde::Serialize) -> String {
+    let text = serde_json::to_string(value).unwrap_or_default();
+    if text.contains(is_active) { text.chars().map(|c| if is_active(c) { format!("\\u{:04x}", c as u32) } else { c.into() }).collect() } else { text }
 }
 
 pub fn count(number: usize, noun: &str) -> String {

@@ -98,7 +98,9 @@ impl Cell {
     pub fn spawn(&self, watcher: &Arc<Watcher>, argv: Vec<String>, cwd: String, io: Io, life: Life) -> Duplex {
         self.calls.add(watcher);
         self.egress.watchers.add(watcher);
-        let env = watcher.permit.call.env.clone().into_iter().collect();
+        // Every image describes this terminal, and any terminal of today understands it.
+        let terminal = matches!(io, Io::Terminal { .. }).then(|| ("TERM".into(), "xterm-256color".into()));
+        let env = terminal.into_iter().chain(watcher.permit.call.env.clone()).collect();
         self.link().open(&Request::Spawn { argv, cwd, env, io, life }.encode())
     }
 
@@ -115,7 +117,7 @@ impl Cell {
         self.is_retired.store(true, Ordering::SeqCst);
         for call in self.calls.running() {
             call.note(why.into());
-            call.signal(SIGKILL);
+            call.handle.get().inspect(|handle| handle.signal(SIGKILL));
         }
     }
 

@@ -18,7 +18,7 @@ pub type FileResult<T> = Result<T, String>;
 impl Sandbox {
     pub async fn read_file(&self, permit: Permit) -> Result<FileResult<Vec<u8>>, Error> {
         let path = permit.call.path.clone().unwrap_or_default();
-        if self.is_hidden(Path::new(&path)).await {
+        if self.project().is_hidden(Path::new(&path)).await {
             return Ok(Err("it is hidden by policy, as it may hold secrets; `reveal` in the policy lifts that".into()));
         }
         // One byte more shows that the file goes on.

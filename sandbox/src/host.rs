@@ -29,17 +29,14 @@ impl HostEnv {
         self.get("HOME").map(PathBuf::from).or_else(std::env::home_dir)
     }
 
-    /// Only what a sandbox with these extra variables reads, so that two shells can share one.
-    pub fn relevant(&self, also: &[&str]) -> HostEnv {
+    /// Only what a sandbox reads, so that two shells can share one. `is_named` adds what its settings refer to.
+    pub fn relevant(&self, is_named: impl Fn(&str) -> bool) -> HostEnv {
+        const NAMES: &str = "home path user lang xdg_config_home xdg_runtime_dir npm_config_registry npm_config_userconfig \
+                             cargo_home http_proxy https_proxy all_proxy no_proxy harness_build_guest harness_warm_seconds";
+        const PREFIXES: [&str; 5] = ["pip_", "cargo_registr", "docker_", "ssl_cert_", "git_config"];
         let is_read = |name: &str| {
             let lower = name.to_ascii_lowercase();
-            ["npm_config_registry", "npm_config_userconfig", "home", "xdg_config_home", "path", "user", "lang"]
-                .contains(&lower.as_str())
-                || ["pip_", "cargo_home", "cargo_registr", "docker_", "harness_build", "ssl_cert"]
-                    .iter()
-                    .any(|prefix| lower.starts_with(prefix))
-                || ["_proxy", "_token"].iter().any(|suffix| lower.ends_with(suffix))
-                || also.contains(&name)
+            NAMES.split(' ').any(|it| it == lower) || PREFIXES.iter().any(|it| lower.starts_with(it)) || is_named(name)
         };
         HostEnv(self.0.iter().filter(|(name, _)| is_read(name)).map(|(k, v)| (k.clone(), v.clone())).collect())
     }

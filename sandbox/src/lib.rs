@@ -34,7 +34,7 @@ pub use host::HostEnv;
 pub use machine::{Machine, Recipe};
 pub use policy::{Decision, Denial, Permit, Policy, Question};
 pub use ports::{Listening, Localhost};
-pub use process::{Cause, Ending, Output, Process};
+pub use process::{Cause, Ending, Handle, Output, Process};
 pub use project::Placement;
 pub use sandbox::Sandbox;
 pub use scrutiny::Caller;

@@ -37,15 +37,12 @@ impl Recipe {
             (_, Some(path)) => ImageSource::Dockerfile(folder.join(path)),
             _ => ImageSource::BuiltIn(settings.packages.iter().map(ToString::to_string).collect()),
         };
-        let registries = policy.all_grants().flat_map(|grants| grants.net).filter_map(|grant| match grant {
-            NetGrant::Registry(registry) => Some(registry),
-            _ => None,
-        });
+        let registries = registries(policy.all_grants().flat_map(|grants| grants.net));
         Recipe {
             image,
             settings,
             caches: policy.all_grants().flat_map(|grants| grants.cache).collect(),
-            registries: registries.collect(),
+            registries,
         }
     }
 }
@@ -102,6 +99,19 @@ impl Machine {
         (&self.author[0], &self.author[1])
     }
 
+    /// Whether the user's image, or what their Dockerfile builds, is still the one in use.
+    pub async fn has_current_image(&self) -> bool {
+        matches!(self.recipe.image, ImageSource::BuiltIn(_)) || self.engine.existing(&self.recipe.image).await.as_ref() == Some(&self.image)
+    }
+
+    /// Fails now, and not at some call in the night, if a header needs a variable that is not set.
+    pub fn require_variables(&self, policy: &Policy) -> Result<(), Error> {
+        policy.all_grants().flat_map(|grants| grants.net).try_for_each(|grant| match grant {
+            NetGrant::Filtered(filter) => Route::filtered(&filter, &self.env).map(drop),
+            _ => Ok(()),
+        })
+    }
+
     /// The user inside a cell whose files are `owner`'s outside it.
     pub(crate) fn user_for(&self, owner: (u32, u32)) -> (u32, u32) {
         if self.engine.facts.is_rootless { (0, 0) } else { owner }
@@ -132,7 +142,7 @@ impl Machine {
     }
 
     /// The variables and the files under the home folder that any cell with these routes starts with.
-    pub(crate) fn furniture(&self, routes: &[Route]) -> Result<(Pairs, Pairs), Error> {
+    pub(crate) fn furniture(&self, grants: &Grants, routes: &[Route]) -> Result<(Pairs, Pairs), Error> {
         let pair = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
         // Without capabilities, not even root can give files away.
         let usual = [
@@ -149,7 +159,7 @@ impl Machine {
              [gc]\nauto = 0\nworktreePruneExpire = never\n[maintenance]\nauto = false\n"
         );
         let mut files = vec![(format!("{HOME}/.gitconfig"), gitconfig)];
-        for registry in &self.recipe.registries {
+        for registry in self.recipe.registries.union(&registries(grants.net.clone())) {
             files.extend(
                 registry::Settings::read(*registry, &self.env)?
                     .file
@@ -239,6 +249,10 @@ impl Machine {
         write_atomically(&known, address.as_bytes()).map_err(Error::at(&known))?;
         Ok(address.into())
     }
+}
+
+fn registries(grants: impl IntoIterator<Item = NetGrant>) -> HashSet<Registry> {
+    grants.into_iter().filter_map(|grant| if let NetGrant::Registry(registry) = grant { Some(registry) } else { None }).collect()
 }
 
 async fn git_setting(key: &str) -> Option<String> {

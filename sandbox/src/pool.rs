@@ -145,7 +145,7 @@ impl Pool {
         let machine = &self.machine;
         let create = || machine.engine.create_shared_tmp(&machine.settings().limits);
         let shared_tmp = Some(self.shared_tmp.get_or_try_init(create).await?.clone());
-        let (env, mut files) = machine.furniture(&routes)?;
+        let (env, mut files) = machine.furniture(grants, &routes)?;
         files.push((format!("{HOME}/.config/git/ignore"), layout.excludes.clone()));
         let (mut mounts, mut links) = (Vec::from_iter(layout.mounts().cloned()), Vec::new());
         for cache in &machine.recipe.caches {

@@ -79,9 +79,22 @@ pub struct Process {
     is_concluded: bool,
 }
 
+/// Reaches a call while something else reads its output.
+pub struct Handle(pub(crate) Sender);
+
+impl Handle {
+    pub fn signal(&self, number: i32) {
+        self.0.note(&Note::Signal { number }.encode());
+    }
+
+    pub fn resize(&self, rows: u16, columns: u16) {
+        self.0.note(&Note::Resize { rows, columns }.encode());
+    }
+}
+
 impl Process {
     pub(crate) fn new(stream: Duplex, watcher: Arc<Watcher>, site: Site, sandbox: Option<Sandbox>) -> Process {
-        let _ = watcher.sender.set(stream.sender());
+        let _ = watcher.handle.set(Handle(stream.sender()));
         let (clock, evidence) = (Clock::Unlimited, Capture::new(EVIDENCE_BYTES));
         Process { stream, watcher, site, sandbox, clock, is_late: false, evidence, exit: None, is_concluded: false }
     }
@@ -91,12 +104,8 @@ impl Process {
         self.stream.sender()
     }
 
-    pub fn signal(&self, number: i32) {
-        self.watcher.signal(number);
-    }
-
-    pub fn resize(&self, rows: u16, columns: u16) {
-        self.input().note(&Note::Resize { rows, columns }.encode());
+    pub fn handle(&self) -> Handle {
+        Handle(self.input())
     }
 
     /// Ends the call after this long, provided that its output is being read.
@@ -106,7 +115,7 @@ impl Process {
 
     /// Asks the call to end, and kills it if it does not.
     pub fn stop(&mut self) {
-        self.signal(SIGTERM);
+        self.handle().signal(SIGTERM);
         self.clock = Clock::Asked(Instant::now() + GRACE);
     }
 
@@ -205,7 +214,7 @@ impl Process {
                 self.stop();
             }
             Clock::Asked(_) => {
-                self.signal(SIGKILL);
+                self.handle().signal(SIGKILL);
                 self.clock = Clock::Killed(Instant::now() + GUEST_PATIENCE);
             }
             Clock::Killed(_) | Clock::Unlimited => {

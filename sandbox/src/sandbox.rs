@@ -93,9 +93,9 @@ impl Sandbox {
         });
     }
 
-    /// Whether calls are shown something else in place of this file of the project.
-    pub async fn is_hidden(&self, path: &Path) -> bool {
-        self.project().is_hidden(path).await
+    /// Whether this file of the project is hidden from calls, or ignored by git.
+    pub async fn is_private(&self, path: &Path) -> bool {
+        self.project().is_hidden(path).await || self.project().is_ignored(path).await
     }
 
     pub async fn start(&self, permit: Permit, io: Io, life: Life) -> Result<Process, Error> {

@@ -3,8 +3,8 @@
 use crate::Permit;
 use crate::audit::{Audit, Entry, Need};
 use crate::egress::Failure;
-use crate::link::Sender;
-use crate::wire::{Life, Note, Wire};
+use crate::process::Handle;
+use crate::wire::Life;
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
@@ -15,7 +15,7 @@ const MAX_NOTES: usize = 20;
 pub(crate) struct Watcher {
     pub permit: Permit,
     life: Life,
-    pub sender: OnceLock<Sender>,
+    pub handle: OnceLock<Handle>,
     pub is_refused: AtomicBool,
     /// Each note, and how many of them have been taken.
     notes: Mutex<(Vec<String>, usize)>,
@@ -23,7 +23,7 @@ pub(crate) struct Watcher {
 
 impl Watcher {
     pub fn new(permit: Permit, life: Life) -> Arc<Watcher> {
-        Arc::new(Watcher { permit, life, sender: OnceLock::new(), is_refused: AtomicBool::new(false), notes: Mutex::default() })
+        Arc::new(Watcher { permit, life, handle: OnceLock::new(), is_refused: AtomicBool::new(false), notes: Mutex::default() })
     }
 
     /// Returns whether the note is new.
@@ -37,10 +37,6 @@ impl Watcher {
     pub fn take_notes(&self) -> Vec<String> {
         let (notes, taken) = &mut *self.notes.lock();
         notes[std::mem::replace(taken, notes.len())..].to_vec()
-    }
-
-    pub fn signal(&self, number: i32) {
-        self.sender.get().inspect(|sender| sender.note(&Note::Signal { number }.encode()));
     }
 
     pub fn denied(&self, reason: String, need: Option<Need>) -> Entry {

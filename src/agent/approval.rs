@@ -23,6 +23,8 @@ pub enum Answer {
     Always,
     No(String),
     Absent,
+    /// The call will be made again once there is an answer.
+    Pending,
 }
 
 impl Answer {
@@ -97,6 +99,7 @@ impl Approvals {
             }
             Answer::No(reason) if reason.is_empty() => Err(sandbox.refuse(question, "the user said no")),
             Answer::No(reason) => Err(sandbox.refuse(question, &format!("the user said no: {reason}"))),
+            Answer::Pending => Err(Denial { call: subject.call.clone(), rule: subject.rule.clone(), reason: "it awaits approval".into() }),
             Answer::Absent => Err(sandbox.refuse(question, "there is nobody to ask")),
         }
     }

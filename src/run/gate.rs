@@ -2,7 +2,7 @@
 
 use super::features::FeatureList;
 use super::ledger::{Stage, Work};
-use super::proof::{Check, Prover, Trial, Until};
+use super::proof::{Check, Lease, Trial, Until};
 use super::repo::{Good, Rebased};
 use super::{FEATURE_LIST, INIT, Run};
 use crate::browser::Detail;
@@ -159,10 +159,8 @@ impl Run {
         }
     }
 
-    async fn prover_at(&self, commit: &str, checks: &[&Check]) -> anyhow::Result<impl std::ops::Deref<Target = Prover>> {
-        let (history, mut prover) = (&self.mainline.history, self.provers.lease(&self.site).await?);
-        prover.prepare(&self.site, history, &history.tree(commit).await?, checks).await?;
-        Ok(prover)
+    async fn prover_at(&self, commit: &str, checks: &[&Check]) -> anyhow::Result<Lease<'_>> {
+        self.provers.at(&self.site, &self.mainline.history, commit, checks).await
     }
 
     /// Says what is red, and bisects to the commit that broke it.

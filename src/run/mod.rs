@@ -108,7 +108,7 @@ impl Finish {
 /// An error that waiting will not mend.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct Fatal(String);
+pub(crate) struct Fatal(pub String);
 
 /// Whether the cause may go away by itself, as a stopped engine may.
 fn may_pass(error: &anyhow::Error) -> bool {

@@ -1,6 +1,7 @@
 //! One project's part of the state folder.
 
 use super::ledger::Ledger;
+use crate::policies::PolicySource;
 use anyhow::{Context, bail};
 use sandbox::state::{State, make_private, write_atomically};
 use serde::{Deserialize, Serialize};
@@ -43,6 +44,15 @@ impl Store {
 
     pub fn ledger(&self) -> anyhow::Result<Ledger> {
         Ledger::load(&self.ledger_path())
+    }
+
+    /// For the commands that come after a run, and are to judge as it did.
+    pub fn remember_policy(&self, source: &PolicySource) -> anyhow::Result<()> {
+        Ok(write_atomically(&self.path("policy.json"), &serde_json::to_vec(source)?)?)
+    }
+
+    pub fn last_policy_source(&self) -> Option<PolicySource> {
+        serde_json::from_slice(&std::fs::read(self.path("policy.json")).ok()?).ok()
     }
 
     /// The kernel lets go of it however the process ends.

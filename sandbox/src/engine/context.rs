@@ -33,6 +33,10 @@ impl Context {
         })
     }
 
+    pub fn tag(&self) -> String {
+        format!("localhost/harness-agent:{}", crate::state::digest(&self.tar))
+    }
+
     /// The Dockerfile, then each file or folder that it copies.
     pub fn sources(dockerfile: &Path) -> io::Result<Vec<PathBuf>> {
         let folder = dockerfile.parent().unwrap_or(Path::new(""));

@@ -49,6 +49,16 @@ impl Engine {
         }
     }
 
+    /// The id of the user's image, if nothing has to be pulled or built for it.
+    pub(crate) async fn existing(&self, source: &ImageSource) -> Option<String> {
+        let name = match source {
+            ImageSource::Named(name) => name.clone(),
+            ImageSource::Dockerfile(path) => Context::read(path).ok()?.tag(),
+            ImageSource::BuiltIn(_) => return None,
+        };
+        self.find(&name).await.ok()?
+    }
+
     async fn find(&self, name: &str) -> Result<Option<String>, EngineError> {
         match self.docker.inspect_image(name, None::<InspectImageOptions>).await {
             Err(error) if is_missing(&error) => Ok(None),
@@ -70,7 +80,7 @@ impl Engine {
     }
 
     pub(super) async fn build(&self, context: Context, progress: OnProgress<'_>) -> Result<String, EngineError> {
-        let tag = format!("localhost/harness-agent:{}", crate::state::digest(&context.tar));
+        let tag = context.tag();
         if let Some(id) = self.find(&tag).await? {
             return Ok(id);
         }

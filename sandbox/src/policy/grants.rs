@@ -23,6 +23,19 @@ impl Grants {
         Grants { write: [Folder(".".into())].into(), ..Grants::default() }
     }
 
+    /// From a command line, where a registry is written as `registry:npm`.
+    pub fn parse(write: &[impl AsRef<str>], net: &[impl AsRef<str>]) -> Result<Grants, String> {
+        let grant = |text: &str| match [Registry::Npm, Registry::Pip, Registry::Cargo].map(NetGrant::Registry).into_iter().find(|it| it.to_string() == text) {
+            Some(registry) => Ok(registry),
+            None => text.parse().map(NetGrant::Open),
+        };
+        Ok(Grants {
+            write: write.iter().map(|folder| folder.as_ref().parse()).collect::<Result<_, _>>()?,
+            net: net.iter().map(|text| grant(text.as_ref())).collect::<Result<_, _>>()?,
+            ..Grants::default()
+        })
+    }
+
     pub(super) fn add(&mut self, other: &Grants) {
         self.write.extend(other.write.iter().cloned());
         self.net.extend(other.net.iter().cloned());
@@ -225,15 +238,6 @@ impl From<TextOr<VariableForm>> for HeaderValue {
         match form {
             TextOr::Text(text) => HeaderValue::Text(text),
             TextOr::Object(VariableForm { env, prefix }) => HeaderValue::Variable { name: env, prefix },
-        }
-    }
-}
-
-impl HeaderValue {
-    pub(super) fn into_variable(self) -> Option<String> {
-        match self {
-            HeaderValue::Text(_) => None,
-            HeaderValue::Variable { name, .. } => Some(name),
         }
     }
 }

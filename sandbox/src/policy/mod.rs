@@ -98,15 +98,6 @@ impl Policy {
         self.rules().map(|(_, rule)| rule.grants()).chain(servers).chain([self.extra.clone()])
     }
 
-    /// The host's variables that grants turn into headers.
-    pub fn header_variables(&self) -> Vec<String> {
-        let filters = self.all_grants().flat_map(|grants| grants.net).filter_map(|grant| match grant {
-            NetGrant::Filtered(filter) => Some(filter),
-            _ => None,
-        });
-        filters.flat_map(|filter| filter.headers.0.into_values()).filter_map(HeaderValue::into_variable).collect()
-    }
-
     fn check(&self) -> Result<(), String> {
         if self.file.image.is_some() && self.file.dockerfile.is_some() {
             return Err("`image` and `dockerfile` exclude each other: keep one".into());

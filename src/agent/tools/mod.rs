@@ -8,6 +8,7 @@ mod services;
 
 pub use browse::browser_in;
 pub use exec::{Command, describe};
+pub use files::numbered;
 pub use services::{Service, Services};
 
 use super::approval::Approvals;

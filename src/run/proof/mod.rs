@@ -3,6 +3,8 @@
 mod check;
 mod kept;
 mod prover;
+mod stand;
 
 pub use check::{Check, Trial};
-pub use prover::{Prover, Provers, Until};
+pub use prover::{Lease, Prover, Provers, Until};
+pub use stand::Stand;

@@ -139,6 +139,13 @@ impl Provers {
         Ok(Lease { pool: self, prover: vec![prover] })
     }
 
+    /// A prover with this commit running.
+    pub async fn at(&self, site: &Site, history: &History, commit: &str, checks: &[&Check]) -> anyhow::Result<Lease<'_>> {
+        let mut prover = self.lease(site).await?;
+        prover.prepare(site, history, &history.tree(commit).await?, checks).await?;
+        Ok(prover)
+    }
+
     pub async fn close(&self, site: &Site) {
         let closing = self.idle.take().into_iter().map(async |prover| {
             prover.tools.sandbox.close().await;

@@ -88,8 +88,7 @@ impl Coder<'_> {
         if commit == self.work.fork {
             return Ok(false);
         }
-        let mut prover = self.run.provers.lease(site).await?;
-        prover.prepare(site, history, &history.tree(&self.work.fork).await?, &[check]).await?;
+        let prover = self.run.provers.at(site, history, &self.work.fork, &[check]).await?;
         Ok(prover.try_check(&check.hurried(), Detail::Verdict).await?.failure.is_some())
     }
 

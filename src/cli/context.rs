@@ -1,0 +1,90 @@
+//! What most commands start from: the project, the state folder, a policy and its machine.
+
+use crate::agent::approval::Approvals;
+use crate::policies::{PolicySource, host_warning};
+use crate::run::site::Site;
+use crate::run::store::Store;
+use indicatif::ProgressBar;
+use sandbox::state::State;
+use sandbox::{HostEnv, Machine, Placement, Policy, Sandbox};
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+#[derive(clap::Args)]
+pub struct Where {
+    /// The project's folder
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    pub project_dir: PathBuf,
+}
+
+pub struct Context {
+    pub env: HostEnv,
+    pub state: State,
+    pub project: PathBuf,
+    pub store: Store,
+}
+
+impl Where {
+    pub fn find(&self) -> anyhow::Result<Context> {
+        let env = HostEnv::current();
+        let (project, state) = (sandbox::project::locate(&self.project_dir, &env)?, State::locate(&env)?);
+        Ok(Context { store: Store::of(&state, &project), env, state, project })
+    }
+}
+
+impl Context {
+    pub async fn machine(&self, source: &PolicySource, policy: &Policy) -> anyhow::Result<Arc<Machine>> {
+        host_warning(policy).iter().for_each(|warning| super::complain(warning));
+        Ok(Machine::start(source.recipe(policy), self.env.clone(), self.state.clone(), &image_progress()).await?)
+    }
+
+    pub async fn in_place(&self, source: &PolicySource, policy: &Policy) -> anyhow::Result<Sandbox> {
+        let placement = Placement::InPlace { project: self.project.clone(), protect: source.path.iter().cloned().collect() };
+        Ok(Sandbox::open(self.machine(source, policy).await?, placement).await?)
+    }
+
+    pub async fn site(&self, source: &PolicySource, policy: Policy, approvals: Approvals) -> anyhow::Result<Site> {
+        let machine = self.machine(source, &policy).await?;
+        Ok(Site::new(machine, Arc::new(policy), Arc::new(approvals), self.project.clone(), self.store.clone()))
+    }
+
+    /// The one that is named, or else the one of this project's last run, or else `web`.
+    pub fn policy(&self, name: Option<&str>) -> anyhow::Result<PolicySource> {
+        let last = || self.store.last_policy_source().map(|last| last.path.map_or(last.name, |path| path.to_string_lossy().into()));
+        PolicySource::read(&name.map(Into::into).or_else(last).unwrap_or_else(|| "web".into()))
+    }
+}
+
+/// Shows an image's build: on one moving line, or else by its steps.
+pub fn image_progress() -> impl Fn(&str) + Send + Sync {
+    let spinner = OnceLock::new();
+    move |line| {
+        let spinner = spinner.get_or_init(|| {
+            super::complain(line);
+            let spinner = ProgressBar::new_spinner();
+            spinner.enable_steady_tick(Duration::from_millis(200));
+            spinner
+        });
+        if spinner.is_hidden() && line.to_lowercase().starts_with("step ") {
+            super::complain(&crate::text::line(line, 100));
+        }
+        spinner.set_message(crate::text::line(line, 70));
+    }
+}
+
+/// Is cancelled at the first Ctrl-C, or when we are asked to end. The second ends the process, and so every cell.
+pub fn stop_signal(announce: impl FnOnce() + Send + 'static) -> anyhow::Result<CancellationToken> {
+    let stop = CancellationToken::new();
+    let (mut interrupt, mut terminate, first) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, stop.clone());
+    tokio::spawn(async move {
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        first.cancel();
+        announce();
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        std::process::exit(130);
+    });
+    Ok(stop)
+}

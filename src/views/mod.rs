@@ -1,0 +1,8 @@
+//! The readers of the event stream.
+
+pub mod lines;
+pub mod live;
+pub mod log;
+pub mod notify;
+pub mod report;
+pub mod status;
