@@ -24,30 +24,101 @@ pub struct Record {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Event {
-    RunStarted { project: String, policy: String, model: String, limits: String, workers: usize, reviewed: bool },
+    RunStarted {
+        project: String,
+        policy: String,
+        model: String,
+        limits: String,
+        workers: usize,
+        reviewed: bool,
+    },
     /// The state of the feature list, whenever it changes.
-    Progress { passing: usize, total: usize, blocked: usize, cost_usd: f64, forecast_usd: Option<f64> },
-    SessionStarted { worker: usize, #[schemars(with = "String")] role: Role, title: String, attempt: u32 },
+    Progress {
+        passing: usize,
+        total: usize,
+        blocked: usize,
+        cost_usd: f64,
+        forecast_usd: Option<f64>,
+    },
+    SessionStarted {
+        worker: usize,
+        #[schemars(with = "String")]
+        role: Role,
+        title: String,
+        attempt: u32,
+    },
     /// What the harness or the user told the model.
-    Told { text: String },
-    Thought { text: String },
-    Said { text: String },
+    Told {
+        text: String,
+    },
+    Thought {
+        text: String,
+    },
+    Said {
+        text: String,
+    },
     /// One attempt at a model request.
-    Billed { #[schemars(with = "std::collections::BTreeMap<String, u64>")] usage: Usage, cost_usd: f64, ms: u64 },
-    Waiting { reason: String, seconds: f64 },
-    CallStarted { tool: String, subject: String },
-    Called { tool: String, subject: String, grants: String, result: Verdict, output: String, ms: u64 },
-    SessionEnded { reason: String, failed: bool, ms: u64 },
+    Billed {
+        #[schemars(with = "std::collections::BTreeMap<String, u64>")]
+        usage: Usage,
+        cost_usd: f64,
+        ms: u64,
+    },
+    Waiting {
+        reason: String,
+        seconds: f64,
+    },
+    CallStarted {
+        tool: String,
+        subject: String,
+    },
+    Called {
+        tool: String,
+        subject: String,
+        grants: String,
+        result: Verdict,
+        output: String,
+        ms: u64,
+    },
+    SessionEnded {
+        reason: String,
+        failed: bool,
+        ms: u64,
+    },
     /// The checks were replayed on new work. `trouble` is why it did not pass.
-    Gated { checks: usize, trouble: Option<String>, ms: u64 },
+    Gated {
+        checks: usize,
+        trouble: Option<String>,
+        ms: u64,
+    },
     /// Work is on `branch`. `waiting` is why that is not the user's own.
-    Landed { commit: String, features: Vec<usize>, branch: String, waiting: Option<String> },
-    Blocked { reason: String },
-    Flaky { failure: String },
+    Landed {
+        commit: String,
+        features: Vec<usize>,
+        branch: String,
+        waiting: Option<String>,
+    },
+    Blocked {
+        reason: String,
+    },
+    Flaky {
+        failure: String,
+    },
     /// Changes to protected files were kept from landing.
-    HeldBack { paths: Vec<String> },
-    Notice { text: String },
-    RunEnded { reason: String, code: u8, passing: usize, total: usize, cost_usd: f64, next: Vec<String> },
+    HeldBack {
+        paths: Vec<String>,
+    },
+    Notice {
+        text: String,
+    },
+    RunEnded {
+        reason: String,
+        code: u8,
+        passing: usize,
+        total: usize,
+        cost_usd: f64,
+        next: Vec<String>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

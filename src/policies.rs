@@ -35,7 +35,11 @@ impl PolicySource {
             let names = BUILT_IN.map(|(name, _)| name).join(", ");
             bail!("there is no policy `{name}`: give a file (`harness init` writes one), or one of {names}");
         }
-        Ok(PolicySource { name: name.into(), text: crate::text::read(path, MAX_POLICY_BYTES)?, path: Some(std::path::absolute(path)?) })
+        Ok(PolicySource {
+            name: name.into(),
+            text: crate::text::read(path, MAX_POLICY_BYTES)?,
+            path: Some(std::path::absolute(path)?),
+        })
     }
 
     pub fn without_grants() -> PolicySource {
@@ -53,8 +57,10 @@ impl PolicySource {
 
 /// What a user must be told at the start about a policy that leaves the sandbox.
 pub fn host_warning(policy: &Policy) -> Option<String> {
-    let rules: Vec<String> = policy.rules().filter(|(_, rule)| rule.on == Place::Host).map(|(name, _)| name.to_string()).collect();
-    (!rules.is_empty()).then(|| format!("this policy runs some calls on the host, outside the sandbox: {}", rules.join(", ")))
+    let rules: Vec<String> =
+        policy.rules().filter(|(_, rule)| rule.on == Place::Host).map(|(name, _)| name.to_string()).collect();
+    (!rules.is_empty())
+        .then(|| format!("this policy runs some calls on the host, outside the sandbox: {}", rules.join(", ")))
 }
 
 /// The rules in a few lines, for an agent to plan by. Headers' values are not in it.

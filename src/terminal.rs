@@ -36,7 +36,9 @@ impl Terminal {
             write!(std::io::stderr(), "{prompt}").ok()?;
             let asked = Instant::now();
             while !dropped.is_cancelled() && patience.is_none_or(|patience| asked.elapsed() < patience) {
-                if poll(&mut [PollFd::new(&std::io::stdin(), PollFlags::IN)], Some(&GLANCE)).is_ok_and(|ready| ready > 0) {
+                if poll(&mut [PollFd::new(&std::io::stdin(), PollFlags::IN)], Some(&GLANCE))
+                    .is_ok_and(|ready| ready > 0)
+                {
                     let mut line = [0; 4096];
                     let length = rustix::io::read(std::io::stdin(), &mut line).ok().filter(|length| *length > 0);
                     if let Some(length) = length {
@@ -61,7 +63,8 @@ impl Approver for Terminal {
     fn ask<'a>(&'a self, inquiry: &'a Inquiry) -> BoxFuture<'a, Answer> {
         Box::pin(async move {
             let Inquiry { call, grants, rule, reason } = inquiry;
-            let question = text::inert(&format!("\n  Run:     {call}\n  With:    {grants} ({rule})\n  Asked:   {reason}\n"));
+            let question =
+                text::inert(&format!("\n  Run:     {call}\n  With:    {grants} ({rule})\n  Asked:   {reason}\n"));
             let choices = "  [y] yes, once   [a] yes, for this run   [n] no, or type why not: ";
             match Terminal::ask(self, format!("{question}{}", console::style(choices).bold().for_stderr())).await {
                 Some(line) => Answer::from_line(&line),

@@ -34,7 +34,11 @@ pub fn clip(text: &str, max_bytes: usize) -> String {
 /// JSON that is safe on a terminal too: JSON itself lets some control characters stand.
 pub fn json(value: &impl serde::Serialize) -> String {
     let text = serde_json::to_string(value).unwrap_or_default();
-    if text.contains(is_active) { text.chars().map(|c| if is_active(c) { format!("\\u{:04x}", c as u32) } else { c.into() }).collect() } else { text }
+    if text.contains(is_active) {
+        text.chars().map(|c| if is_active(c) { format!("\\u{:04x}", c as u32) } else { c.into() }).collect()
+    } else {
+        text
+    }
 }
 
 pub fn count(number: usize, noun: &str) -> String {

@@ -40,7 +40,7 @@ struct Group(Option<Pid>);
 
 impl Group {
     fn signal(&self, signal: Signal) {
-        self.0.inspect(|pid| drop(kill_process_group(*pid, signal)));
+        let _ = self.0.map(|pid| kill_process_group(pid, signal));
     }
 }
 

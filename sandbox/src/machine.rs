@@ -38,12 +38,7 @@ impl Recipe {
             _ => ImageSource::BuiltIn(settings.packages.iter().map(ToString::to_string).collect()),
         };
         let registries = registries(policy.all_grants().flat_map(|grants| grants.net));
-        Recipe {
-            image,
-            settings,
-            caches: policy.all_grants().flat_map(|grants| grants.cache).collect(),
-            registries,
-        }
+        Recipe { image, settings, caches: policy.all_grants().flat_map(|grants| grants.cache).collect(), registries }
     }
 }
 
@@ -101,7 +96,8 @@ impl Machine {
 
     /// Whether the user's image, or what their Dockerfile builds, is still the one in use.
     pub async fn has_current_image(&self) -> bool {
-        matches!(self.recipe.image, ImageSource::BuiltIn(_)) || self.engine.existing(&self.recipe.image).await.as_ref() == Some(&self.image)
+        matches!(self.recipe.image, ImageSource::BuiltIn(_))
+            || self.engine.existing(&self.recipe.image).await.as_ref() == Some(&self.image)
     }
 
     /// Fails now, and not at some call in the night, if a header needs a variable that is not set.
@@ -252,7 +248,10 @@ impl Machine {
 }
 
 fn registries(grants: impl IntoIterator<Item = NetGrant>) -> HashSet<Registry> {
-    grants.into_iter().filter_map(|grant| if let NetGrant::Registry(registry) = grant { Some(registry) } else { None }).collect()
+    grants
+        .into_iter()
+        .filter_map(|grant| if let NetGrant::Registry(registry) = grant { Some(registry) } else { None })
+        .collect()
 }
 
 async fn git_setting(key: &str) -> Option<String> {

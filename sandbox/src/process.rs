@@ -228,7 +228,9 @@ impl Process {
         let (code, cause) = if self.is_late { (124, Cause::TimedOut) } else { (code, cause) };
         if let (Some(sandbox), Site::Cell(cell, layout), false) = (&self.sandbox, &self.site, self.is_concluded) {
             if layout.may_write() {
-                sandbox.project().hold_back(layout).await.into_iter().for_each(|note| drop(self.watcher.note(note)));
+                for note in sandbox.project().hold_back(layout).await {
+                    self.watcher.note(note);
+                }
             }
             if code != 0 {
                 self.explain(sandbox, cell, code);

@@ -151,7 +151,9 @@ impl Sandbox {
 
     /// Returns once the calls that were dropped are dead. A guest kills them before it reads its next request.
     pub async fn quiet(&self) {
-        let ask = async |(cell, _): (Arc<Cell>, _)| tokio::time::timeout(QUIET_PATIENCE, Localhost(cell).listening().next()).await;
+        let ask = async |(cell, _): (Arc<Cell>, _)| {
+            tokio::time::timeout(QUIET_PATIENCE, Localhost(cell).listening().next()).await
+        };
         futures_util::future::join_all(self.0.pool.cells().into_iter().map(ask)).await;
     }
 

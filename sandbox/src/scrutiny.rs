@@ -38,7 +38,7 @@ pub(crate) async fn decide(project: &Project, policy: &Policy, mut call: Call, c
     let Ok(cwd) = cwd else { return Decision::Deny(permit.deny("its `cwd` is outside the project".into())) };
     let mut concern = None;
     if let Some(path) = path {
-        permit.leaves_project = path.as_ref().is_err_and(|path| !is_under(path, &SCRATCH));
+        permit.leaves_project = path.as_ref().is_err_and(|path| !is_scratch(path));
         concern = concern_about(project, path, |_| permit.leaves_project).await;
     }
     let words = permit
@@ -55,7 +55,7 @@ pub(crate) async fn decide(project: &Project, policy: &Policy, mut call: Call, c
         // Only a word that names something on the host is taken for a path: `/api/users` is more likely a pattern.
         let is_outside = |path: &Path| {
             let is_system = caller == Caller::User && (is_under(path, &SYSTEM) || path == Path::new("/"));
-            let is_the_cells = permit.place == Place::Cell && (is_under(path, &SCRATCH) || is_system);
+            let is_the_cells = permit.place == Place::Cell && (is_scratch(path) || is_system);
             !is_the_cells && !path.starts_with("/dev") && path.symlink_metadata().is_ok()
         };
         concern = concern_about(project, within(&cwd.join(word).to_string_lossy()), is_outside).await;
@@ -78,6 +78,12 @@ async fn concern_about(
         }
         Err(outer) => is_outside(&outer).then(|| format!("{outer:?} is outside the project")),
     }
+}
+
+/// Whether the path is in a scratch folder, and could not be meant for the host's folder of that name.
+fn is_scratch(path: &Path) -> bool {
+    let mut inner = SCRATCH.iter().filter_map(|folder| Some((Path::new(folder), path.strip_prefix(folder).ok()?)));
+    inner.any(|(folder, inner)| inner.iter().next().is_none_or(|first| folder.join(first).symlink_metadata().is_err()))
 }
 
 fn is_under(path: &Path, folders: &[&str]) -> bool {

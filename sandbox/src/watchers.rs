@@ -23,7 +23,13 @@ pub(crate) struct Watcher {
 
 impl Watcher {
     pub fn new(permit: Permit, life: Life) -> Arc<Watcher> {
-        Arc::new(Watcher { permit, life, handle: OnceLock::new(), is_refused: AtomicBool::new(false), notes: Mutex::default() })
+        Arc::new(Watcher {
+            permit,
+            life,
+            handle: OnceLock::new(),
+            is_refused: AtomicBool::new(false),
+            notes: Mutex::default(),
+        })
     }
 
     /// Returns whether the note is new.

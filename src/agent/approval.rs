@@ -63,7 +63,13 @@ impl Approvals {
         Approvals { check_in_after: after, ..self }
     }
 
-    pub async fn authorize(&self, sandbox: &Sandbox, policy: &Policy, call: Call, caller: Caller) -> Result<Permit, Denial> {
+    pub async fn authorize(
+        &self,
+        sandbox: &Sandbox,
+        policy: &Policy,
+        call: Call,
+        caller: Caller,
+    ) -> Result<Permit, Denial> {
         let question = match sandbox.decide(policy, call, caller).await {
             Decision::Deny(denial) => return Err(denial),
             Decision::Ask(question) => question,
@@ -99,7 +105,11 @@ impl Approvals {
             }
             Answer::No(reason) if reason.is_empty() => Err(sandbox.refuse(question, "the user said no")),
             Answer::No(reason) => Err(sandbox.refuse(question, &format!("the user said no: {reason}"))),
-            Answer::Pending => Err(Denial { call: subject.call.clone(), rule: subject.rule.clone(), reason: "it awaits approval".into() }),
+            Answer::Pending => Err(Denial {
+                call: subject.call.clone(),
+                rule: subject.rule.clone(),
+                reason: "it awaits approval".into(),
+            }),
             Answer::Absent => Err(sandbox.refuse(question, "there is nobody to ask")),
         }
     }

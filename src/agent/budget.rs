@@ -83,11 +83,20 @@ impl Budget {
                 let taken = spent.plus(1.0, *held);
                 // A shorter reply is accepted only when no room will come back.
                 let shortest = if held.tokens > 0.0 { worst.output } else { worst.output.min(LEAST_OUTPUT) };
-                let lengths = std::iter::successors(Some(worst.output), |&output| (output > shortest).then(|| (output * 3 / 4).max(shortest)));
-                if let Some(output) = lengths.into_iter().find(|output| self.passed_by(taken.plus(1.0, with(*output))).is_none()) {
+                let lengths = std::iter::successors(Some(worst.output), |&output| {
+                    (output > shortest).then(|| (output * 3 / 4).max(shortest))
+                });
+                if let Some(output) =
+                    lengths.into_iter().find(|output| self.passed_by(taken.plus(1.0, with(*output))).is_none())
+                {
                     *held = held.plus(1.0, with(output));
-                    let is_late = self.caps.time.is_some_and(|time| self.started.elapsed() > time - (time / 20).min(Duration::from_secs(180)));
-                    let running_out = self.passed_by(spent.plus(WRAP_UP_REQUESTS, least)).or(is_late.then(|| "time is nearly up".into()));
+                    let is_late = self
+                        .caps
+                        .time
+                        .is_some_and(|time| self.started.elapsed() > time - (time / 20).min(Duration::from_secs(180)));
+                    let running_out = self
+                        .passed_by(spent.plus(WRAP_UP_REQUESTS, least))
+                        .or(is_late.then(|| "time is nearly up".into()));
                     return Ok(Reservation { budget: self, amount: with(output), output, running_out });
                 }
             }
@@ -124,7 +133,8 @@ mod tests {
     use super::*;
     use futures_util::FutureExt;
 
-    const PRICE: Option<Price> = Some(Price { input: 1.0, output: 10.0, cache_read: 0.0, cache_write: 0.0, long_prompt: None });
+    const PRICE: Option<Price> =
+        Some(Price { input: 1.0, output: 10.0, cache_read: 0.0, cache_write: 0.0, long_prompt: None });
     const WORST: Usage = Usage { input: 100_000, output: 50_000, cache_read: 0, cache_write: 0 };
 
     #[test]

@@ -20,7 +20,8 @@ const LOGGED_BYTES: usize = 4000;
 
 const HAND_OVER: &str = "Your context is nearly full, and you will go on in a fresh one. Call no tool now. Write a hand-over \
     for yourself: what is done, what you were about to do, the files and commands that matter, and what has not worked.";
-const WRAP_UP: &str = "This run is about to stop. Start nothing new: leave the code working, and write down where you are.";
+const WRAP_UP: &str =
+    "This run is about to stop. Start nothing new: leave the code working, and write down where you are.";
 const CUT: &str = "Your reply reached the output limit, and its calls did not run. Go on in smaller steps.";
 const LOST: &str = "An earlier conversation on this job ended without a hand-over. Its work is in the project: look at \
     `git status`, `git diff` and the notes before you go on.";
@@ -77,9 +78,24 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(model: &'a Model, opening: Opening, tools: &'a Tools, supervision: &'a Supervision, events: Events) -> Self {
+    pub fn new(
+        model: &'a Model,
+        opening: Opening,
+        tools: &'a Tools,
+        supervision: &'a Supervision,
+        events: Events,
+    ) -> Self {
         let conversation = model.converse(opening.clone());
-        Session { model, opening, tools, supervision, events, conversation, brief: Vec::new(), allowance_usd: Mutex::new(f64::INFINITY) }
+        Session {
+            model,
+            opening,
+            tools,
+            supervision,
+            events,
+            conversation,
+            brief: Vec::new(),
+            allowance_usd: Mutex::new(f64::INFINITY),
+        }
     }
 
     pub fn allow(&mut self, cost_usd: f64) {
@@ -121,7 +137,8 @@ impl<'a> Session<'a> {
                 self.brief.extend(message.clone());
                 self.tell(message);
             }
-            let is_handing_over = turns_here > 0 && (self.conversation.prompt_tokens() > room || self.conversation.is_heavy());
+            let is_handing_over =
+                turns_here > 0 && (self.conversation.prompt_tokens() > room || self.conversation.is_heavy());
             if is_handing_over {
                 self.tell(vec![Part::Text(HAND_OVER.into())]);
             }
@@ -172,7 +189,8 @@ impl<'a> Session<'a> {
             self.tell(vec![Part::Text(WRAP_UP.into())]);
         }
         self.conversation.cap_output(reservation.output);
-        let (events, allowance, started, overdrawn) = (&self.events, &self.allowance_usd, Instant::now(), CancellationToken::new());
+        let (events, allowance, started, overdrawn) =
+            (&self.events, &self.allowance_usd, Instant::now(), CancellationToken::new());
         let progress = |progress| match progress {
             Progress::Text(text) => events.emit(Event::Said { text }),
             Progress::Thinking(text) => events.emit(Event::Thought { text: text::clip(&text, LOGGED_BYTES) }),
@@ -185,7 +203,9 @@ impl<'a> Session<'a> {
             Progress::Waiting { reason, delay } => events.emit(Event::Waiting { reason, seconds: delay.as_secs_f64() }),
         };
         match overdrawn.run_until_cancelled(self.conversation.ask(&progress)).await {
-            None => Ok(Err(reservation.overdrawn().unwrap_or_else(|| "failed requests have used up the budget".into()))),
+            None => {
+                Ok(Err(reservation.overdrawn().unwrap_or_else(|| "failed requests have used up the budget".into())))
+            }
             Some(Err(error)) if error.spoils_only_conversation() => {
                 events.notice(error.to_string());
                 Ok(Ok(Reply { text: String::new(), calls: Vec::new(), stop: Stop::ContextFull }))
@@ -195,10 +215,16 @@ impl<'a> Session<'a> {
     }
 
     /// Returns why the session must end, if it must.
-    async fn run_calls(&mut self, calls: Vec<ToolCall>, extra: &mut impl Extra, stalls: &mut Stalls) -> anyhow::Result<Option<String>> {
+    async fn run_calls(
+        &mut self,
+        calls: Vec<ToolCall>,
+        extra: &mut impl Extra,
+        stalls: &mut Stalls,
+    ) -> anyhow::Result<Option<String>> {
         let (mut results, mut stalled) = (Vec::new(), None);
         for ToolCall { id, name: tool, input } in calls {
-            let (subject, started) = (super::tools::subject(&tool, input.as_ref().unwrap_or(&Value::Null)), Instant::now());
+            let (subject, started) =
+                (super::tools::subject(&tool, input.as_ref().unwrap_or(&Value::Null)), Instant::now());
             self.events.emit(Event::CallStarted { tool: tool.clone(), subject: subject.clone() });
             let mut response = match &input {
                 Ok(_) if !self.opening.tools.iter().any(|spec| spec.name == tool) => {
@@ -218,7 +244,14 @@ impl<'a> Session<'a> {
                 Stall::End(why) => stalled = Some(why),
             }
             let (grants, output) = (response.grants.clone(), text::clip(&response.text, LOGGED_BYTES));
-            self.events.emit(Event::Called { tool, subject, grants, result: response.verdict, output, ms: milliseconds(started) });
+            self.events.emit(Event::Called {
+                tool,
+                subject,
+                grants,
+                result: response.verdict,
+                output,
+                ms: milliseconds(started),
+            });
             results.push(ToolResult { id, parts: response.into_parts(), is_error });
         }
         self.conversation.answer(results);

@@ -36,7 +36,9 @@ impl Stalls {
         let times = *self.repeats.entry(call).and_modify(|times| *times += 1).or_insert(1);
         let factor = if has_failed { 1 } else { SUCCESS_FACTOR };
         match times {
-            _ if self.failures_in_a_row >= MAX_FAILURES_IN_A_ROW => Stall::End(format!("{MAX_FAILURES_IN_A_ROW} calls in a row failed")),
+            _ if self.failures_in_a_row >= MAX_FAILURES_IN_A_ROW => {
+                Stall::End(format!("{MAX_FAILURES_IN_A_ROW} calls in a row failed"))
+            }
             _ if times >= END_AT * factor => Stall::End(format!("it repeated one `{tool}` call {times} times")),
             _ if times == WARN_AT * factor => Stall::Warn,
             _ => Stall::None,

@@ -92,6 +92,10 @@ impl Step {
         matches!(self.action, Action::Expect(_) | Action::ExpectDialog(_))
     }
 
+    pub fn is_absence(&self) -> bool {
+        matches!(&self.action, Action::Expect(expectation) if expectation.is_absence())
+    }
+
     pub fn is_evaluate(&self) -> bool {
         matches!(self.action, Action::Evaluate(_))
     }

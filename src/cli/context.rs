@@ -42,7 +42,8 @@ impl Context {
     }
 
     pub async fn in_place(&self, source: &PolicySource, policy: &Policy) -> anyhow::Result<Sandbox> {
-        let placement = Placement::InPlace { project: self.project.clone(), protect: source.path.iter().cloned().collect() };
+        let placement =
+            Placement::InPlace { project: self.project.clone(), protect: source.path.iter().cloned().collect() };
         Ok(Sandbox::open(self.machine(source, policy).await?, placement).await?)
     }
 
@@ -53,7 +54,11 @@ impl Context {
 
     /// The one that is named, or else the one of this project's last run, or else `web`.
     pub fn policy(&self, name: Option<&str>) -> anyhow::Result<PolicySource> {
-        let last = || self.store.last_policy_source().map(|last| last.path.map_or(last.name, |path| path.to_string_lossy().into()));
+        let last = || {
+            self.store
+                .last_policy_source()
+                .map(|last| last.path.map_or(last.name, |path| path.to_string_lossy().into()))
+        };
         PolicySource::read(&name.map(Into::into).or_else(last).unwrap_or_else(|| "web".into()))
     }
 }
@@ -78,7 +83,8 @@ pub fn image_progress() -> impl Fn(&str) + Send + Sync {
 /// Is cancelled at the first Ctrl-C, or when we are asked to end. The second ends the process, and so every cell.
 pub fn stop_signal(announce: impl FnOnce() + Send + 'static) -> anyhow::Result<CancellationToken> {
     let stop = CancellationToken::new();
-    let (mut interrupt, mut terminate, first) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, stop.clone());
+    let (mut interrupt, mut terminate, first) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, stop.clone());
     tokio::spawn(async move {
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
         first.cancel();

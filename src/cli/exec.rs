@@ -60,20 +60,34 @@ pub fn ports(text: &str) -> Result<(u16, u16), &'static str> {
 }
 
 fn variable(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').filter(|(name, _)| !name.is_empty()).map(|(name, value)| (name.into(), value.into())).ok_or("write NAME=VALUE")
+    text.split_once('=')
+        .filter(|(name, _)| !name.is_empty())
+        .map(|(name, value)| (name.into(), value.into()))
+        .ok_or("write NAME=VALUE")
 }
 
 pub async fn exec(args: Args) -> anyhow::Result<u8> {
     let policy = args.policy.as_deref().map_or(Ok(PolicySource::without_grants()), PolicySource::read)?;
     let (context, dockerfile) = (args.place.find()?, args.dockerfile.map(std::path::absolute).transpose()?);
-    let cwd = std::env::current_dir().ok().and_then(|here| Some(here.strip_prefix(&context.project).ok()?.to_str()?.to_owned()));
+    let cwd = std::env::current_dir()
+        .ok()
+        .and_then(|here| Some(here.strip_prefix(&context.project).ok()?.to_str()?.to_owned()));
     let setup = Setup { project: context.project, policy, image: args.image, dockerfile };
-    let is_interactive = std::io::stdin().is_terminal() && std::io::stdout().is_terminal() && std::io::stderr().is_terminal();
+    let is_interactive =
+        std::io::stdin().is_terminal() && std::io::stdout().is_terminal() && std::io::stderr().is_terminal();
     let terminal = crate::terminal::size().filter(|_| is_interactive);
     let call = Call { cwd, env: args.env.into_iter().collect(), ..Call::exec(args.argv) };
-    let exec = Exec { call, write: args.allow_write, net: args.allow_net, publish: args.publish, timeout_s: args.timeout.map(|it| it.as_secs_f64()), terminal };
+    let exec = Exec {
+        call,
+        write: args.allow_write,
+        net: args.allow_net,
+        publish: args.publish,
+        timeout_s: args.timeout.map(|it| it.as_secs_f64()),
+        terminal,
+    };
     for _ in 0..TRIES {
-        if let Some(code) = daemon::relay(&daemon::connect(&setup, &context.env, &context.state)?, exec.clone()).await? {
+        if let Some(code) = daemon::relay(&daemon::connect(&setup, &context.env, &context.state)?, exec.clone()).await?
+        {
             return Ok(code);
         }
     }

@@ -23,7 +23,9 @@ pub struct StatusArgs {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  harness log --follow\n  harness log --feature 12 --transcript\n  harness log --denials")]
+#[command(
+    after_help = "Examples:\n  harness log --follow\n  harness log --feature 12 --transcript\n  harness log --denials"
+)]
 pub struct LogArgs {
     #[command(flatten)]
     place: Where,
@@ -93,10 +95,16 @@ pub async fn log(args: LogArgs) -> anyhow::Result<()> {
             && args.feature.is_none_or(|id| record.feature == Some(id) || has_landed(id))
             && (!args.denials || matches!(record.event, Event::Called { result: Verdict::Denied, .. }))
     };
-    let (mut reader, depth) = (log::Reader::open(&store), if args.transcript || args.denials { Depth::Transcript } else { Depth::Brief(live::width()) });
+    let (mut reader, depth) = (
+        log::Reader::open(&store),
+        if args.transcript || args.denials { Depth::Transcript } else { Depth::Brief(live::width()) },
+    );
     loop {
         let goes_on = args.follow && store.is_running();
-        let mut lines = reader.by_ref().filter(is_wanted).filter_map(|it| if args.json { Some(text::json(&it)) } else { lines::render(&it, depth) });
+        let mut lines = reader
+            .by_ref()
+            .filter(is_wanted)
+            .filter_map(|it| if args.json { Some(text::json(&it)) } else { lines::render(&it, depth) });
         lines.try_for_each(print)?;
         if !goes_on {
             return Ok(());
@@ -116,15 +124,24 @@ pub fn steer(args: SteerArgs) -> anyhow::Result<()> {
     let (store, message) = (args.place.find()?.store, args.message.join(" "));
     ensure!(!message.trim().is_empty(), "the message is empty");
     store.leave(&Order::Message(message))?;
-    print(if store.is_running() { "The agent reads it at its next turn." } else { "No run is going on; the next one reads it first." })
+    print(if store.is_running() {
+        "The agent reads it at its next turn."
+    } else {
+        "No run is going on; the next one reads it first."
+    })
 }
 
 pub async fn order(args: FeatureArgs, order: fn(String) -> Order) -> anyhow::Result<()> {
     let context = args.place.find()?;
-    let (store, Snapshot { list, is_running, .. }) = (&context.store, Snapshot::take(&context.project, &context.store).await?);
-    let keys = args.ids.iter().map(|id| Ok(list.get(*id).with_context(|| format!("there is no feature {id}; the list has {}", list.len()))?.key()));
+    let (store, Snapshot { list, is_running, .. }) =
+        (&context.store, Snapshot::take(&context.project, &context.store).await?);
+    let keys = args.ids.iter().map(|id| {
+        Ok(list.get(*id).with_context(|| format!("there is no feature {id}; the list has {}", list.len()))?.key())
+    });
     keys.collect::<anyhow::Result<Vec<_>>>()?.into_iter().try_for_each(|key| store.leave(&order(key)))?;
-    let Some(_lock) = (!is_running).then(|| store.lock().ok()).flatten() else { return print("The run takes this up before its next session.") };
+    let Some(_lock) = (!is_running).then(|| store.lock().ok()).flatten() else {
+        return print("The run takes this up before its next session.");
+    };
     let mut ledger = store.ledger()?;
     store.obey(&mut ledger);
     ledger.save(&store.ledger_path())?;

@@ -84,13 +84,17 @@ pub fn main() -> ExitCode {
     // Each connection through a cell takes a descriptor, and many systems start a process with room for 256.
     let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     let wanted = Some(files.maximum.unwrap_or(u64::MAX).min(10_240)).max(files.current);
-    let _ = rustix::process::setrlimit(rustix::process::Resource::Nofile, rustix::process::Rlimit { current: wanted, ..files });
+    let _ = rustix::process::setrlimit(
+        rustix::process::Resource::Nofile,
+        rustix::process::Rlimit { current: wanted, ..files },
+    );
     // One thread: the work is waiting, and waking another thread would be most of what a call costs.
-    let result = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
-        let result = tokio::task::LocalSet::new().block_on(&runtime, dispatch(command));
-        runtime.shutdown_background();
-        result
-    });
+    let result =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
+            let result = tokio::task::LocalSet::new().block_on(&runtime, dispatch(command));
+            runtime.shutdown_background();
+            result
+        });
     ExitCode::from(result.unwrap_or_else(|error| {
         // The reader of our output has seen enough.
         if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {

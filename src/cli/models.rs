@@ -49,7 +49,8 @@ pub fn dollars(text: &str) -> Result<Dollars, &'static str> {
 
 /// A bare number is seconds.
 pub fn time(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().or_else(|| text.parse::<jiff::SignedDuration>().ok().map(|time| time.as_secs_f64()));
+    let seconds =
+        text.parse().ok().or_else(|| text.parse::<jiff::SignedDuration>().ok().map(|time| time.as_secs_f64()));
     let time = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).filter(|time| !time.is_zero());
     time.ok_or("give a time such as 8h, 90m or 30s")
 }
@@ -73,6 +74,9 @@ impl ModelArgs {
             self.max_time.map(|time| text::duration(time.as_secs())),
             unpriced.map(|model| format!("{} has no known price, so only --max-tokens caps it", model.name())),
         ];
-        (Caps { cost_usd: self.max_cost.0, tokens, time: self.max_time }, limits.into_iter().flatten().collect::<Vec<_>>().join(", "))
+        (
+            Caps { cost_usd: self.max_cost.0, tokens, time: self.max_time },
+            limits.into_iter().flatten().collect::<Vec<_>>().join(", "),
+        )
     }
 }

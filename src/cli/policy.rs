@@ -51,7 +51,9 @@ pub fn policy(command: Command) -> anyhow::Result<()> {
             host_warning(&policy).iter().for_each(|warning| super::complain(warning));
             print(format!("{} is valid: {}", inert(&name), count(policy.rules().count(), "rule")))
         }
-        Command::Explain { policy, json, argv } => explain(&PolicySource::read(&policy)?.parse()?, Call::exec(argv), json),
+        Command::Explain { policy, json, argv } => {
+            explain(&PolicySource::read(&policy)?.parse()?, Call::exec(argv), json)
+        }
         Command::Suggest { policy, place, json } => {
             let context = place.find()?;
             let entries = sandbox::audit::read(context.store.folder()).map(|record| record.entry);
@@ -64,7 +66,15 @@ pub fn policy(command: Command) -> anyhow::Result<()> {
             }
             print("// Review each rule: an agent chose these calls, and a grant covers all that its command runs.")?;
             suggestions.iter().try_for_each(|it| {
-                let about = text::line(&format!("{}, denied {}. Put this before {}.", text::line(&it.call, 200), count(it.times, "time"), it.before), 400);
+                let about = text::line(
+                    &format!(
+                        "{}, denied {}. Put this before {}.",
+                        text::line(&it.call, 200),
+                        count(it.times, "time"),
+                        it.before
+                    ),
+                    400,
+                );
                 print(format!("\n// {about}\n{},", text::json(&it.rule)))
             })
         }
@@ -76,7 +86,9 @@ pub fn policy(command: Command) -> anyhow::Result<()> {
 fn explain(policy: &Policy, call: Call, is_json: bool) -> anyhow::Result<()> {
     let (action, rule, reason, permit) = match policy.decide(call) {
         Decision::Permit(permit) => (Action::Allow, permit.rule().clone(), None, Some(permit)),
-        Decision::Ask(question) => (Action::Ask, question.subject().rule.clone(), Some(question.reason.clone()), Some(question.approve())),
+        Decision::Ask(question) => {
+            (Action::Ask, question.subject().rule.clone(), Some(question.reason.clone()), Some(question.approve()))
+        }
         Decision::Deny(denial) => (Action::Deny, denial.rule, Some(denial.reason), None),
     };
     if !is_json {
@@ -84,6 +96,9 @@ fn explain(policy: &Policy, call: Call, is_json: bool) -> anyhow::Result<()> {
         return print(inert(&format!("{} by {rule}: {details}", format!("{action:?}").to_lowercase())));
     }
     let Grants { write, net, cache, ports } = permit.as_ref().map(|permit| permit.grants().clone()).unwrap_or_default();
-    let (net, on): (Vec<String>, _) = (net.iter().map(ToString::to_string).collect(), permit.map_or(Place::Cell, |permit| permit.place()));
-    print(text::json(&json!({ "action": action, "rule": rule, "write": write, "net": net, "cache": cache, "ports": ports, "on": on, "reason": reason })))
+    let (net, on): (Vec<String>, _) =
+        (net.iter().map(ToString::to_string).collect(), permit.map_or(Place::Cell, |permit| permit.place()));
+    print(text::json(
+        &json!({ "action": action, "rule": rule, "write": write, "net": net, "cache": cache, "ports": ports, "on": on, "reason": reason }),
+    ))
 }

@@ -28,7 +28,10 @@ pub struct Args {
 
 pub async fn preview(args: Args) -> anyhow::Result<()> {
     let context = args.place.find()?;
-    let (source, waiting) = (context.policy(args.policy.as_deref())?, Snapshot::take(&context.project, &context.store).await?.ledger.waiting);
+    let (source, waiting) = (
+        context.policy(args.policy.as_deref())?,
+        Snapshot::take(&context.project, &context.store).await?.ledger.waiting,
+    );
     let revision = waiting.map_or("HEAD".into(), |(branch, _)| format!("refs/heads/{branch}"));
     let stand = Stand::open(context.site(&source, source.parse()?, Approvals::default()).await?, &revision).await?;
     let shown = stop_signal(|| ())?.run_until_cancelled(show(&stand, &args.publish)).await;
@@ -37,7 +40,10 @@ pub async fn preview(args: Args) -> anyhow::Result<()> {
 }
 
 async fn show(stand: &Stand, chosen: &[(u16, u16)]) -> anyhow::Result<()> {
-    print(format!("Starting commit {:.7} in the sandbox. Ctrl-C stops it, and what you store in it is not kept.", stand.commit))?;
+    print(format!(
+        "Starting commit {:.7} in the sandbox. Ctrl-C stops it, and what you store in it is not kept.",
+        stand.commit
+    ))?;
     let prover = stand.start(&[]).await?;
     if let Some(trouble) = &prover.trouble {
         bail!("the app does not start: {trouble}");
@@ -50,7 +56,8 @@ async fn show(stand: &Stand, chosen: &[(u16, u16)]) -> anyhow::Result<()> {
             Some(ports) = listening.next() => ports,
             () = app.ended() => bail!("the app has {}: {}", app.state(), app.read()),
         };
-        let pairs = if chosen.is_empty() { ports.into_iter().map(|port| (port, port)).collect() } else { chosen.to_vec() };
+        let pairs =
+            if chosen.is_empty() { ports.into_iter().map(|port| (port, port)).collect() } else { chosen.to_vec() };
         for (outer, inner) in pairs {
             if shown.len() == MAX_PORTS || !shown.insert(outer) {
                 continue;
@@ -60,7 +67,10 @@ async fn show(stand: &Stand, chosen: &[(u16, u16)]) -> anyhow::Result<()> {
                 bound => bound.with_context(|| format!("cannot publish on port {outer}"))?,
             };
             let (port, localhost) = (listener.local_addr()?.port(), localhost.clone());
-            print(format!("  http://localhost:{port}/{}", if port == inner { String::new() } else { format!(" (its port {inner})") }))?;
+            print(format!(
+                "  http://localhost:{port}/{}",
+                if port == inner { String::new() } else { format!(" (its port {inner})") }
+            ))?;
             relays.spawn(async move { localhost.publish(listener, inner).await });
         }
     }

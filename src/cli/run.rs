@@ -84,7 +84,9 @@ pub async fn run(args: Args) -> anyhow::Result<u8> {
     let context = args.place.find()?;
     let (store, project, _lock) = (&context.store, &context.project, context.store.lock()?);
     Snapshot::take(project, store).await?;
-    let terminal = Terminal::find().filter(|_| !args.json).map(|terminal| Terminal { patience: Some(ANSWER_PATIENCE), ..terminal });
+    let terminal = Terminal::find()
+        .filter(|_| !args.json)
+        .map(|terminal| Terminal { patience: Some(ANSWER_PATIENCE), ..terminal });
     let view = terminal.as_ref().map(|terminal| terminal.view.clone()).unwrap_or_default();
     let site = context.site(&source, policy, Approvals::by(terminal)).await?;
     site.machine.require_variables(&site.policy)?;
@@ -114,7 +116,14 @@ pub async fn run(args: Args) -> anyhow::Result<u8> {
     };
     let (model, workers, reviewed) = (models.coder.name().into(), options.workers, options.is_reviewed);
     let run = Run::open(site, models, prompts, supervision, options, events.clone()).await?;
-    events.emit(Event::RunStarted { project: project.display().to_string(), policy: source.name, model, limits, workers, reviewed });
+    events.emit(Event::RunStarted {
+        project: project.display().to_string(),
+        policy: source.name,
+        model,
+        limits,
+        workers,
+        reviewed,
+    });
     let finish = run.go().await;
     let concluded = conclude(&context, &args.place, &finish, &events).await;
     deliveries.close();
@@ -128,11 +137,17 @@ pub async fn run(args: Args) -> anyhow::Result<u8> {
 fn find_spec(given: Option<&Path>, project: &Path) -> anyhow::Result<PathBuf> {
     let path = given.map_or_else(|| project.join(SPEC), Into::into);
     if !path.exists() {
-        bail!("there is no spec at {}: write one (`harness init` makes a template), or name it with --spec", path.display());
+        bail!(
+            "there is no spec at {}: write one (`harness init` makes a template), or name it with --spec",
+            path.display()
+        );
     }
     // A project's own link could lead to any file of the user's, and the spec goes to the model.
     if given.is_none() && !path.canonicalize()?.starts_with(project.canonicalize()?) {
-        bail!("{} is a link that leads outside the project: if that is meant, name the file with --spec", path.display());
+        bail!(
+            "{} is a link that leads outside the project: if that is meant, name the file with --spec",
+            path.display()
+        );
     }
     let text = crate::text::read(&path, MAX_SPEC_BYTES)?;
     if text.trim().is_empty() || text.trim() == super::init::TEMPLATE.trim() {
@@ -142,9 +157,18 @@ fn find_spec(given: Option<&Path>, project: &Path) -> anyhow::Result<PathBuf> {
 }
 
 /// Says what was done, why it stopped and what to do next, and writes the report.
-async fn conclude(Context { project, store, .. }: &Context, place: &Where, finish: &Finish, events: &Events) -> anyhow::Result<()> {
+async fn conclude(
+    Context { project, store, .. }: &Context,
+    place: &Where,
+    finish: &Finish,
+    events: &Events,
+) -> anyhow::Result<()> {
     let (mut snapshot, page) = (Snapshot::take(project, store).await?, store.path("report.html"));
-    let here = if place.project_dir == Path::new(".") { String::new() } else { format!(" --project-dir {}", shlex::try_quote(&project.to_string_lossy())?) };
+    let here = if place.project_dir == Path::new(".") {
+        String::new()
+    } else {
+        format!(" --project-dir {}", shlex::try_quote(&project.to_string_lossy())?)
+    };
     let tally = snapshot.tally();
     let next = [
         snapshot.ledger.waiting.as_ref().map(|(branch, _)| format!("Take the work: git merge {branch}")),
@@ -154,7 +178,14 @@ async fn conclude(Context { project, store, .. }: &Context, place: &Where, finis
         Some(format!("The report: {}", page.display())),
     ];
     let (reason, code, next) = (finish.reason(), finish.code(), next.into_iter().flatten().collect());
-    events.emit(Event::RunEnded { reason, code, passing: tally.passing, total: tally.total, cost_usd: tally.cost_usd, next });
+    events.emit(Event::RunEnded {
+        reason,
+        code,
+        passing: tally.passing,
+        total: tally.total,
+        cost_usd: tally.cost_usd,
+        next,
+    });
     snapshot.is_running = false;
     report::write(project, store, &snapshot, &page)
 }

@@ -62,7 +62,8 @@ pub async fn task(args: Args) -> anyhow::Result<u8> {
     let tools = Tools::new(sandbox, Arc::new(policy), Arc::new(approvals));
 
     let (events, spent) = (Events::default(), Arc::new(Mutex::new(0.0)));
-    let (mut live, tally) = (Live::new(terminal.as_ref().map(|terminal| terminal.view.clone()).unwrap_or_default()), spent.clone());
+    let (mut live, tally) =
+        (Live::new(terminal.as_ref().map(|terminal| terminal.view.clone()).unwrap_or_default()), spent.clone());
     events.read_with(move |record| {
         if let Event::Billed { cost_usd, .. } = record.event {
             *tally.lock() += cost_usd;
@@ -72,7 +73,15 @@ pub async fn task(args: Args) -> anyhow::Result<u8> {
     let (caps, limits) = args.models.caps(&[&model]);
     super::complain(&format!("model: {}; policy: {}; limits: {limits}", model.name(), source.name));
     let supervision = Supervision { budget: Budget::new(caps), stop: stop_signal(|| ())?, inbox: Box::new(Vec::new) };
-    let task = Task { project: &context.project, tools: &tools, model: &model, prompts: &prompts, supervision: &supervision, terminal, events };
+    let task = Task {
+        project: &context.project,
+        tools: &tools,
+        model: &model,
+        prompts: &prompts,
+        supervision: &supervision,
+        terminal,
+        events,
+    };
     let end = task.run(job).await;
     tools.sandbox.close().await.iter().for_each(|note| super::complain(note));
     let (code, why) = match end? {

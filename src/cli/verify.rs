@@ -14,7 +14,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  harness verify\n  harness verify --feature 12\n  harness verify --policy policies/web.json --junit results.xml\n\nIt exits with 1 if a check fails.")]
+#[command(
+    after_help = "Examples:\n  harness verify\n  harness verify --feature 12\n  harness verify --policy policies/web.json --junit results.xml\n\nIt exits with 1 if a check fails."
+)]
 pub struct Args {
     /// A policy file, or the name of a built-in [default: the last run's, or web]
     #[arg(long)]
@@ -53,13 +55,23 @@ pub async fn verify(args: Args) -> anyhow::Result<u8> {
         let title = list.get(*id).map(|feature| feature.title()).unwrap_or_default();
         print(match trial.failure {
             None => format!("{} {id}. {title}", style("✓").green()),
-            Some(_) => format!("{} {id}. {title}\n{}", style("✗").red(), textwrap::indent(&inert(&text::clip(&trial.account(), 3000)), "    ")),
+            Some(_) => format!(
+                "{} {id}. {title}\n{}",
+                style("✗").red(),
+                textwrap::indent(&inert(&text::clip(&trial.account(), 3000)), "    ")
+            ),
         })?;
     }
     let failed = trials.values().filter(|trial| trial.failure.is_some()).count();
     let unproven = list.iter().filter(|(_, feature)| feature.passes && !feature.is_proven()).count();
-    let unproven = if unproven > 0 { format!("; {unproven} more marked as passing have no check") } else { String::new() };
-    print(format!("{} of {} passed on commit {:.7}{unproven}", trials.len() - failed, count(trials.len(), "check"), stand.commit))?;
+    let unproven =
+        if unproven > 0 { format!("; {unproven} more marked as passing have no check") } else { String::new() };
+    print(format!(
+        "{} of {} passed on commit {:.7}{unproven}",
+        trials.len() - failed,
+        count(trials.len(), "check"),
+        stand.commit
+    ))?;
     if let Some(path) = args.junit {
         std::fs::write(&path, junit(list, &trials, failed)?).with_context(|| path.display().to_string())?;
     }
@@ -74,12 +86,19 @@ fn junit(list: &FeatureList, trials: &BTreeMap<usize, Trial>, failed: usize) -> 
     let totals = [("name", "features"), ("tests", &trials.len().to_string()), ("failures", &failed.to_string())];
     writer.create_element("testsuite").with_attributes(totals).write_inner_content(|writer| {
         for (id, trial, feature) in trials.iter().filter_map(|(id, trial)| Some((id, trial, list.get(*id)?))) {
-            let (name, seconds) = (legal(&format!("{id}. {}", feature.title())), format!("{:.3}", trial.took.as_secs_f64()));
-            let case = writer.create_element("testcase").with_attributes([("name", &*name), ("classname", &legal(&feature.category)), ("time", &seconds)]);
+            let (name, seconds) =
+                (legal(&format!("{id}. {}", feature.title())), format!("{:.3}", trial.took.as_secs_f64()));
+            let case = writer.create_element("testcase").with_attributes([
+                ("name", &*name),
+                ("classname", &legal(&feature.category)),
+                ("time", &seconds),
+            ]);
             match &trial.failure {
                 None => case.write_empty(),
                 Some(failure) => case.write_inner_content(|writer| {
-                    let element = writer.create_element("failure").with_attribute(("message", &*legal(&text::line(failure, 500))));
+                    let element = writer
+                        .create_element("failure")
+                        .with_attribute(("message", &*legal(&text::line(failure, 500))));
                     element.write_text_content(BytesText::new(&legal(&trial.account()))).map(drop)
                 }),
             }?;

@@ -36,14 +36,21 @@ fn dial(socket: &Path) -> std::io::Result<Link> {
 
 fn start(setup: &Setup, env: &HostEnv, state: &State, socket: &Path) -> anyhow::Result<()> {
     // It would hold open any pipe that we have inherited, and whoever reads that would wait for it.
-    let inherited = std::fs::read_dir("/dev/fd")?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let inherited =
+        std::fs::read_dir("/dev/fd")?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     for number in inherited.filter(|number| *number > 2) {
         // SAFETY: only a flag is set, and that fails harmlessly on a descriptor that is closed.
         let descriptor = unsafe { std::os::fd::BorrowedFd::borrow_raw(number) };
         let _ = rustix::io::fcntl_setfd(descriptor, rustix::io::FdFlags::CLOEXEC);
     }
     let mut command = Command::new(std::env::current_exe()?);
-    command.arg("keep-warm").arg(socket).current_dir("/").env_clear().envs(&env.0).env("HARNESS_STATE_DIR", state.path());
+    command
+        .arg("keep-warm")
+        .arg(socket)
+        .current_dir("/")
+        .env_clear()
+        .envs(&env.0)
+        .env("HARNESS_STATE_DIR", state.path());
     #[allow(clippy::zombie_processes, reason = "it is meant to outlive us")]
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     child.stdin.take().context("it has no input")?.write_all(&encode(setup))?;
@@ -61,8 +68,11 @@ fn start(setup: &Setup, env: &HostEnv, state: &State, socket: &Path) -> anyhow::
 /// Returns how many there were, once their containers are gone.
 pub async fn stop_all(project: &Path, state: &State) -> usize {
     let entries = super::folder(state).read_dir().into_iter().flatten().flatten();
-    let sockets = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&super::project_prefix(project)));
-    let links: Vec<Link> = sockets.filter_map(|socket| dial(&socket.path()).inspect_err(|_| drop(std::fs::remove_file(socket.path()))).ok()).collect();
+    let sockets =
+        entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&super::project_prefix(project)));
+    let links: Vec<Link> = sockets
+        .filter_map(|socket| dial(&socket.path()).inspect_err(|_| drop(std::fs::remove_file(socket.path()))).ok())
+        .collect();
     let stop = async |link: &Link| {
         let _order = link.open(&encode(&Order::Stop));
         link.closed().await;

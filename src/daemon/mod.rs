@@ -57,7 +57,10 @@ enum Report {
     Notice(String),
     Started,
     Ended(Ending),
-    Failed { code: u8, message: String },
+    Failed {
+        code: u8,
+        message: String,
+    },
     /// The image has changed, so this process takes no more calls.
     Stale,
 }
@@ -92,7 +95,8 @@ fn project_prefix(project: &Path) -> String {
 impl Setup {
     /// The part of the environment that the process reads. An API key is no part of it.
     fn environment(&self, env: &HostEnv) -> HostEnv {
-        let npmrc = env.get_any_case("npm_config_userconfig").map(PathBuf::from).or_else(|| Some(env.home()?.join(".npmrc")));
+        let npmrc =
+            env.get_any_case("npm_config_userconfig").map(PathBuf::from).or_else(|| Some(env.home()?.join(".npmrc")));
         let npmrc = npmrc.and_then(|path| std::fs::read_to_string(path).ok()).unwrap_or_default();
         env.relevant(|name| self.policy.text.contains(&format!("\"{name}\"")) || npmrc.contains(&format!("${{{name}")))
     }
@@ -111,7 +115,11 @@ impl Setup {
 /// Runs `use_path` with a path to the socket that is short enough for the kernel.
 fn at_socket<T>(socket: &Path, use_path: impl FnOnce(&Path) -> std::io::Result<T>) -> std::io::Result<T> {
     const MAX_PATH: usize = 100;
-    match socket.parent().zip(socket.file_name()).filter(|_| cfg!(target_os = "linux") && socket.as_os_str().len() > MAX_PATH) {
+    match socket
+        .parent()
+        .zip(socket.file_name())
+        .filter(|_| cfg!(target_os = "linux") && socket.as_os_str().len() > MAX_PATH)
+    {
         Some((folder, name)) => {
             let folder = std::fs::File::open(folder)?;
             use_path(&Path::new(&format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&folder))).join(name))

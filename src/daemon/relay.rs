@@ -107,7 +107,9 @@ fn feed(input: Sender) {
         loop {
             match stdin().read(&mut buffer) {
                 Ok(length @ 1..) if runtime.block_on(input.send(Kind::Data, &buffer[..length])).is_ok() => {}
-                Err(error) if matches!(error.kind(), std::io::ErrorKind::WouldBlock | std::io::ErrorKind::Interrupted) => {
+                Err(error)
+                    if matches!(error.kind(), std::io::ErrorKind::WouldBlock | std::io::ErrorKind::Interrupted) =>
+                {
                     wait_for(rustix::stdio::stdin(), rustix::event::PollFlags::IN);
                 }
                 _ => return input.end(),
@@ -123,7 +125,9 @@ fn pass_signals(orders: &Sender, has_terminal: bool) -> std::io::Result<JoinSet<
         let (mut received, orders) = (signal(SignalKind::from_raw(kind.as_raw()))?, orders.clone());
         tasks.spawn(async move {
             while received.recv().await.is_some() {
-                let order = number.map(Order::Signal).or_else(|| crate::terminal::size().map(|(rows, columns)| Order::Resize(rows, columns)));
+                let order = number
+                    .map(Order::Signal)
+                    .or_else(|| crate::terminal::size().map(|(rows, columns)| Order::Resize(rows, columns)));
                 order.iter().for_each(|order| orders.note(&encode(order)));
             }
         });

@@ -35,7 +35,9 @@ pub async fn serve(socket: &Path) -> anyhow::Result<()> {
     rustix::process::setsid()?;
     let tell = |message: Startup| drop(std::io::stdout().write_all(&[encode(&message), b"\n".into()].concat()));
     let (setup, env): (Setup, _) = (serde_json::from_reader(std::io::stdin().lock())?, HostEnv::current());
-    let idle = Duration::try_from_secs_f64(env.get("HARNESS_WARM_SECONDS").and_then(|it| it.parse().ok()).unwrap_or(USUAL_IDLE_S))?;
+    let idle = Duration::try_from_secs_f64(
+        env.get("HARNESS_WARM_SECONDS").and_then(|it| it.parse().ok()).unwrap_or(USUAL_IDLE_S),
+    )?;
     let opened = open(&setup, env, socket, &|line| tell(Startup::Progress(line.into()))).await;
     let (server, listener) = opened.inspect_err(|error| tell(Startup::Failed(format!("{error:#}"))))?;
     tell(Startup::Ready);
@@ -59,16 +61,31 @@ pub async fn serve(socket: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn open(setup: &Setup, env: HostEnv, socket: &Path, progress: &(dyn Fn(&str) + Send + Sync)) -> anyhow::Result<(Arc<Server>, UnixListener)> {
+async fn open(
+    setup: &Setup,
+    env: HostEnv,
+    socket: &Path,
+    progress: &(dyn Fn(&str) + Send + Sync),
+) -> anyhow::Result<(Arc<Server>, UnixListener)> {
     let (policy, state) = (setup.policy.parse()?, State::locate(&env)?);
     let mut recipe = setup.policy.recipe(&policy);
     let chosen = setup.image.clone().map(ImageSource::Named).or(setup.dockerfile.clone().map(ImageSource::Dockerfile));
     recipe.image = chosen.unwrap_or(recipe.image);
-    let placement = Placement::InPlace { project: setup.project.clone(), protect: setup.policy.path.iter().cloned().collect() };
+    let placement =
+        Placement::InPlace { project: setup.project.clone(), protect: setup.policy.path.iter().cloned().collect() };
     let sandbox = Sandbox::open(Machine::start(recipe, env, state, progress).await?, placement).await?;
     let _ = std::fs::remove_file(socket);
     let listener = at_socket(socket, |path| UnixListener::bind(path)).with_context(|| socket.display().to_string())?;
-    Ok((Arc::new(Server { sandbox, policy, socket: socket.into(), inode: socket.metadata()?.ino(), stop: CancellationToken::new() }), listener))
+    Ok((
+        Arc::new(Server {
+            sandbox,
+            policy,
+            socket: socket.into(),
+            inode: socket.metadata()?.ino(),
+            stop: CancellationToken::new(),
+        }),
+        listener,
+    ))
 }
 
 impl Server {
@@ -94,7 +111,9 @@ impl Server {
                     report = self.exec(*exec, &control, &reports, &mut incoming) => report,
                     () = link.closed() => return None,
                 };
-                reports.note(&encode(&report.unwrap_or_else(|error| Report::Failed { code: 125, message: format!("{error:#}") })));
+                reports.note(&encode(
+                    &report.unwrap_or_else(|error| Report::Failed { code: 125, message: format!("{error:#}") }),
+                ));
             }
             _ => self.stop.cancel(),
         }
@@ -102,7 +121,13 @@ impl Server {
         Some(())
     }
 
-    async fn exec(&self, exec: Exec, client: &Arc<Client>, reports: &Sender, incoming: &mut Incoming) -> anyhow::Result<Report> {
+    async fn exec(
+        &self,
+        exec: Exec,
+        client: &Arc<Client>,
+        reports: &Sender,
+        incoming: &mut Incoming,
+    ) -> anyhow::Result<Report> {
         let (_, bytes) = incoming.recv().await.context("the client went away")?;
         if !self.sandbox.machine().has_current_image().await {
             self.unlist();
@@ -111,7 +136,9 @@ impl Server {
         let extra = Grants::parse(&exec.write, &exec.net).map_err(anyhow::Error::msg)?;
         let widened = (extra != Grants::default()).then(|| self.policy.clone().granting(extra));
         let (policy, approvals) = (widened.as_ref().unwrap_or(&self.policy), Approvals::by(Some(client.clone())));
-        crate::policies::host_warning(policy).into_iter().for_each(|warning| reports.note(&encode(&Report::Notice(warning))));
+        crate::policies::host_warning(policy)
+            .into_iter()
+            .for_each(|warning| reports.note(&encode(&Report::Notice(warning))));
         let permit = match approvals.authorize(&self.sandbox, policy, exec.call, Caller::User).await {
             Ok(permit) => permit,
             Err(denial) => return Ok(Report::Failed { code: 126, message: denial.to_string() }),
@@ -137,7 +164,9 @@ impl Server {
 async fn carry(mut process: Process, mut bytes: Duplex, control: &mut Duplex, reports: &Sender) -> sandbox::Ending {
     let (output, mut input, handle) = (bytes.sender(), process.input(), process.handle());
     let feed = async {
-        let _ = tokio::io::copy_buf(&mut tokio::io::BufReader::with_capacity(sandbox::wire::CHUNK, &mut bytes), &mut input).await;
+        let _ =
+            tokio::io::copy_buf(&mut tokio::io::BufReader::with_capacity(sandbox::wire::CHUNK, &mut bytes), &mut input)
+                .await;
         input.end();
     };
     let obey = async {

@@ -43,16 +43,24 @@ impl Servers {
     pub async fn specs(&self, sandbox: &Sandbox, policy: &Policy) -> anyhow::Result<Vec<ToolSpec>> {
         let mut specs = Vec::new();
         for (name, server) in policy.settings().mcp.iter() {
-            specs.extend(self.connection(sandbox, name.as_str(), server).await?.tools.iter().map(|(spec, _)| spec.clone()));
+            specs.extend(
+                self.connection(sandbox, name.as_str(), server).await?.tools.iter().map(|(spec, _)| spec.clone()),
+            );
         }
         Ok(specs)
     }
 
     pub async fn call(&self, sandbox: &Sandbox, policy: &Policy, tool: &str, input: &Value) -> Attempt {
-        for (name, server) in policy.settings().mcp.iter().filter(|(name, _)| tool.starts_with(&format!("{PREFIX}{name}__"))) {
-            let connection = self.connection(sandbox, name.as_str(), server).await.or_else(|error| refuse(format!("{error:#}")))?;
+        for (name, server) in
+            policy.settings().mcp.iter().filter(|(name, _)| tool.starts_with(&format!("{PREFIX}{name}__")))
+        {
+            let connection =
+                self.connection(sandbox, name.as_str(), server).await.or_else(|error| refuse(format!("{error:#}")))?;
             if let Some((_, own_name)) = connection.tools.iter().find(|(spec, _)| spec.name == tool) {
-                return Ok(Response { grants: server.grants().to_string(), ..connection.call(own_name, input, policy).await? });
+                return Ok(Response {
+                    grants: server.grants().to_string(),
+                    ..connection.call(own_name, input, policy).await?
+                });
             }
         }
         refuse(format!("there is no tool `{tool}`"))
@@ -73,24 +81,29 @@ impl Servers {
 impl Connection {
     async fn open(sandbox: &Sandbox, name: &str, server: &McpServer) -> anyhow::Result<Connection> {
         let process = sandbox.start(Permit::for_server(name, server), Io::Pipes, Life::Service).await?;
-        let (input, log, notes) = (process.input(), Arc::new(Mutex::new(Capture::new(1500))), Arc::new(Mutex::new(Vec::new())));
-        let output = futures_util::stream::unfold((process, log.clone(), notes.clone(), 0), async |(mut process, log, notes, unended)| {
-            loop {
-                let output = process.next().await;
-                notes.lock().extend(process.take_notes());
-                match output {
-                    Output::Stdout(bytes) => {
-                        let unended = if bytes.contains(&b'\n') { 0 } else { unended + bytes.len() };
-                        return (unended <= MAX_MESSAGE_BYTES).then(|| (std::io::Result::Ok(bytes), (process, log, notes, unended)));
-                    }
-                    Output::Stderr(bytes) => log.lock().push(&bytes),
-                    Output::End(ending) => {
-                        notes.lock().extend(ending.notes);
-                        return None;
+        let (input, log, notes) =
+            (process.input(), Arc::new(Mutex::new(Capture::new(1500))), Arc::new(Mutex::new(Vec::new())));
+        let output = futures_util::stream::unfold(
+            (process, log.clone(), notes.clone(), 0),
+            async |(mut process, log, notes, unended)| {
+                loop {
+                    let output = process.next().await;
+                    notes.lock().extend(process.take_notes());
+                    match output {
+                        Output::Stdout(bytes) => {
+                            let unended = if bytes.contains(&b'\n') { 0 } else { unended + bytes.len() };
+                            return (unended <= MAX_MESSAGE_BYTES)
+                                .then(|| (std::io::Result::Ok(bytes), (process, log, notes, unended)));
+                        }
+                        Output::Stderr(bytes) => log.lock().push(&bytes),
+                        Output::End(ending) => {
+                            notes.lock().extend(ending.notes);
+                            return None;
+                        }
                     }
                 }
-            }
-        });
+            },
+        );
         let output = tokio_util::io::StreamReader::new(Box::pin(futures_util::StreamExt::fuse(output)));
         let start = async {
             let service = ().serve((output, input)).await?;
@@ -118,27 +131,44 @@ impl Connection {
 
     async fn call(&self, tool: &str, input: &Value, policy: &Policy) -> Attempt {
         let limits = policy.settings().limits;
-        let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(input.as_object().cloned().unwrap_or_default());
-        let result = match tokio::time::timeout(Duration::from_secs(limits.timeout_s.get().into()), self.service.call_tool(request)).await {
+        let request =
+            CallToolRequestParams::new(tool.to_owned()).with_arguments(input.as_object().cloned().unwrap_or_default());
+        let result = match tokio::time::timeout(
+            Duration::from_secs(limits.timeout_s.get().into()),
+            self.service.call_tool(request),
+        )
+        .await
+        {
             Ok(Ok(result)) => result,
-            Ok(Err(error)) => return refuse(text::clip(&format!("the server failed: {error}\n{}", self.log.lock()), 4000)),
+            Ok(Err(error)) => {
+                return refuse(text::clip(&format!("the server failed: {error}\n{}", self.log.lock()), 4000));
+            }
             Err(_) => return refuse(format!("the server did not answer within {} s", limits.timeout_s)),
         };
         let (mut texts, mut pictures) = (Vec::new(), Vec::new());
         for block in result.content {
             match block {
                 ContentBlock::Text(block) => texts.push(block.text),
-                ContentBlock::Image(image) => match Picture::from_bytes(&base64::engine::general_purpose::STANDARD.decode(image.data).unwrap_or_default()) {
+                ContentBlock::Image(image) => match Picture::from_bytes(
+                    &base64::engine::general_purpose::STANDARD.decode(image.data).unwrap_or_default(),
+                ) {
                     Ok(picture) => pictures.push(picture),
                     Err(why) => texts.push(format!("[{why}]")),
                 },
-                ContentBlock::Resource(embedded) if matches!(embedded.resource, ResourceContents::TextResourceContents { .. }) => texts.push(embedded.get_text()),
+                ContentBlock::Resource(embedded)
+                    if matches!(embedded.resource, ResourceContents::TextResourceContents { .. }) =>
+                {
+                    texts.push(embedded.get_text())
+                }
                 _ => texts.push("[content that is neither text nor a picture]".into()),
             }
         }
         texts.extend(result.structured_content.filter(|_| texts.is_empty()).map(|content| content.to_string()));
         texts.extend(self.notes.lock().drain(..).map(|note| format!("[harness: {note}]")));
         let text = text::clip(&texts.join("\n"), limits.output_bytes.get() as usize);
-        Ok(Response { pictures, ..if result.is_error == Some(true) { Response::failed(text) } else { Response::ok(text) } })
+        Ok(Response {
+            pictures,
+            ..if result.is_error == Some(true) { Response::failed(text) } else { Response::ok(text) }
+        })
     }
 }

@@ -103,6 +103,11 @@ impl Conversation {
         let weight = self.next_weight();
         // vLLM rejects a request whose prompt and longest reply do not fit together.
         let room = limits.context.saturating_sub(weight.tokens).max(bounds::MIN_OUTPUT_TOKENS);
-        Question { opening: &self.opening, draft: &self.draft, weight, max_tokens: limits.output.min(room).min(self.output_cap) }
+        Question {
+            opening: &self.opening,
+            draft: &self.draft,
+            weight,
+            max_tokens: limits.output.min(room).min(self.output_cap),
+        }
     }
 }

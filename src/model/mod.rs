@@ -38,8 +38,13 @@ pub use types::{Opening, Part, Progress, Reply, Role, Stop, ToolCall, ToolResult
 pub const DEFAULT_MODEL: &str = "claude-sonnet-5-6";
 
 /// The variables that may hold a key.
-pub const SECRET_VARIABLES: [&str; 5] =
-    ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS", "AWS_BEARER_TOKEN_BEDROCK", "OPENAI_API_KEY"];
+pub const SECRET_VARIABLES: [&str; 5] = [
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_CUSTOM_HEADERS",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "OPENAI_API_KEY",
+];
 
 /// How hard the model thinks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize)]

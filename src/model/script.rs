@@ -57,7 +57,16 @@ struct Call {
 
 impl Script {
     pub fn load(path: &Path) -> Result<Script, ModelError> {
-        price::read_json(path).map_err(|problem| ModelError::BadScript { path: path.into(), problem })
+        let bad = |problem| ModelError::BadScript { path: path.into(), problem };
+        let mut script: Script = price::read_json(path).map_err(bad)?;
+        let calls = script.sessions.iter_mut().flat_map(|session| &mut session.turns).flat_map(|turn| &mut turn.calls);
+        for value in calls.flat_map(|call| call.input.values_mut()) {
+            if let Some(name) = value.as_str().and_then(|text| text.strip_prefix("{{file:")?.strip_suffix("}}")) {
+                let text = std::fs::read_to_string(path.with_file_name(name));
+                *value = text.map_err(|error| bad(format!("{name}: {error}")))?.into();
+            }
+        }
+        Ok(script)
     }
 
     pub fn price(&self) -> Price {

@@ -45,7 +45,8 @@ impl Book {
     /// Books what requests cost, as soon as they are billed.
     pub fn observe(&self, record: &Record) {
         if let Event::Billed { usage, cost_usd, .. } = record.event {
-            let key = record.session.and_then(|session| self.0.accounts.lock().get(&session).cloned()).unwrap_or_default();
+            let key =
+                record.session.and_then(|session| self.0.accounts.lock().get(&session).cloned()).unwrap_or_default();
             // If the disk is full, the next update says so, and stops the run.
             let _ = self.update(|ledger| {
                 ledger.usage += usage;

@@ -76,9 +76,16 @@ impl FeatureList {
         let broken = |error: serde_json::Error| {
             let message = error.to_string();
             let message = message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message);
-            anyhow!("{FEATURE_LIST}: line {}, column {}: {message}; correct it, and run again", error.line(), error.column())
+            anyhow!(
+                "{FEATURE_LIST}: line {}, column {}: {message}; correct it, and run again",
+                error.line(),
+                error.column()
+            )
         };
-        let list = FeatureList { features: serde_json::from_str(text).map_err(broken)?, written: serde_json::from_str(text).map_err(broken)? };
+        let list = FeatureList {
+            features: serde_json::from_str(text).map_err(broken)?,
+            written: serde_json::from_str(text).map_err(broken)?,
+        };
         check_dependencies(&list.features).map_err(|why| anyhow!("{FEATURE_LIST}: {why}"))?;
         Ok(list)
     }
@@ -102,7 +109,12 @@ impl FeatureList {
 
     /// Where the feature that had this id and key is now.
     pub fn find(&self, id: usize, key: &str) -> Option<usize> {
-        self.get(id).map(|feature| (id, feature)).into_iter().chain(self.iter()).find(|(_, feature)| feature.key() == key).map(|(id, _)| id)
+        self.get(id)
+            .map(|feature| (id, feature))
+            .into_iter()
+            .chain(self.iter())
+            .find(|(_, feature)| feature.key() == key)
+            .map(|(id, _)| id)
     }
 
     pub fn len(&self) -> usize {
@@ -119,7 +131,10 @@ impl FeatureList {
 
     /// The checks of the features that pass.
     pub fn checks(&self) -> Vec<(usize, Check)> {
-        self.iter().filter(|(_, feature)| feature.passes).filter_map(|(id, feature)| Some((id, feature.check.clone()?))).collect()
+        self.iter()
+            .filter(|(_, feature)| feature.passes)
+            .filter_map(|(id, feature)| Some((id, feature.check.clone()?)))
+            .collect()
     }
 
     pub fn pass(&mut self, id: usize, check: Check, evidence: Evidence) {
@@ -159,7 +174,8 @@ pub fn check_dependencies(features: &[Feature]) -> anyhow::Result<()> {
             ready.extend((unmet[dependent] == 0).then_some(dependent));
         }
     }
-    let stuck: Vec<String> = (1..).zip(unmet).filter(|(_, unmet)| *unmet > 0).take(10).map(|(id, _): (usize, _)| id.to_string()).collect();
+    let stuck: Vec<String> =
+        (1..).zip(unmet).filter(|(_, unmet)| *unmet > 0).take(10).map(|(id, _): (usize, _)| id.to_string()).collect();
     if !stuck.is_empty() {
         bail!("`depends_on` has a cycle among features {}", stuck.join(", "));
     }
@@ -172,7 +188,8 @@ mod tests {
 
     #[test]
     fn a_list_as_people_edit_it_loads_whole_and_keeps_their_fields() {
-        let text = "\u{feff}[\r\n{\"owner\": \"qa\", \"description\": \"a\", \"passes\": true},\r\n{\"description\": \"b\"}]";
+        let text =
+            "\u{feff}[\r\n{\"owner\": \"qa\", \"description\": \"a\", \"passes\": true},\r\n{\"description\": \"b\"}]";
         let mut list = FeatureList::parse(text.as_bytes()).unwrap();
         assert_eq!((list.len(), list.proven()), (2, 0));
         list.pass(1, serde_json::from_str(r#"{"command": "npm"}"#).unwrap(), Evidence::default());
@@ -187,7 +204,10 @@ mod tests {
             ("[\n{\"description\": \"a\"}\n{}]", "line 3"),
             ("[\n{\"description\": \"a\", \"passes\": \"yes\"}]", "line 2"),
             (r#"[{"description": "a", "depends_on": [2]}]"#, "depends on 2"),
-            (r#"[{"description": "a", "depends_on": [2]}, {"description": "b", "depends_on": [1]}]"#, "cycle among features 1, 2"),
+            (
+                r#"[{"description": "a", "depends_on": [2]}, {"description": "b", "depends_on": [1]}]"#,
+                "cycle among features 1, 2",
+            ),
         ] {
             let error = FeatureList::parse(text.as_bytes()).unwrap_err().to_string();
             assert!(error.contains(problem), "{error}");

@@ -41,7 +41,11 @@ impl Run {
             let mut claimed = Vec::new();
             for claim in stacked.iter().flat_map(|(_, work)| &work.claims) {
                 let Some(id) = list.find(claim.id, &claim.key) else { continue };
-                list.pass(id, claim.check.clone(), super::features::Evidence { commit: tip.clone(), ..claim.evidence.clone() });
+                list.pass(
+                    id,
+                    claim.check.clone(),
+                    super::features::Evidence { commit: tip.clone(), ..claim.evidence.clone() },
+                );
                 claimed.push(id);
             }
             if tip == good.commit && claimed.is_empty() && first.feature.is_some() {
@@ -73,23 +77,35 @@ impl Run {
 
     /// Puts each piece on the one before. One that conflicts with the good commit goes back, and one that conflicts
     /// only with its batch waits for the next.
-    async fn stack(&self, good: &Good, batch: Vec<Entry>, later: &mut VecDeque<Vec<Entry>>) -> anyhow::Result<(Vec<Entry>, String)> {
+    async fn stack(
+        &self,
+        good: &Good,
+        batch: Vec<Entry>,
+        later: &mut VecDeque<Vec<Entry>>,
+    ) -> anyhow::Result<(Vec<Entry>, String)> {
         let (history, mut stacked, mut tip) = (&self.mainline.history, Vec::new(), good.commit.clone());
         for (key, mut work) in batch {
             let mut unresolved = Vec::new();
             for path in &work.conflicts {
-                let text = String::from_utf8_lossy(&history.read(&work.tip, path).await.unwrap_or_default()).into_owned();
+                let text =
+                    String::from_utf8_lossy(&history.read(&work.tip, path).await.unwrap_or_default()).into_owned();
                 unresolved.extend(text.lines().any(|line| line.starts_with("<<<<<<< ")).then_some(path.as_str()));
             }
             if !unresolved.is_empty() {
-                let trouble = format!("Conflict markers are still in {}. Resolve them, keeping both sides' features.", unresolved.join(", "));
+                let trouble = format!(
+                    "Conflict markers are still in {}. Resolve them, keeping both sides' features.",
+                    unresolved.join(", ")
+                );
                 self.send_back((key, work), trouble).await?;
                 continue;
             }
             if !std::mem::take(&mut work.conflicts).is_empty() {
                 // One commit, so that no commit with markers lands.
-                let first = history.between(&work.fork, &work.tip).await?.into_iter().next().unwrap_or(work.tip.clone());
-                work.tip = history.commit(&format!("{}^{{tree}}", work.tip), &[&work.fork], &history.message(&first).await?).await?;
+                let first =
+                    history.between(&work.fork, &work.tip).await?.into_iter().next().unwrap_or(work.tip.clone());
+                work.tip = history
+                    .commit(&format!("{}^{{tree}}", work.tip), &[&work.fork], &history.message(&first).await?)
+                    .await?;
             }
             match history.rebase(&work.fork, &work.tip, &tip).await? {
                 Rebased::Clean(rebased) => {
@@ -107,8 +123,17 @@ impl Run {
                          Resolve them so that the features of both sides work.",
                         conflicts.join(", ")
                     );
-                    self.events.about(work.feature).notice(format!("a merge conflict in {} goes back to its agent", conflicts.join(", ")));
-                    let work = Work { fork: tip.clone(), tip: commit, stage: Stage::Paused, trouble: Some(trouble), conflicts, ..work };
+                    self.events
+                        .about(work.feature)
+                        .notice(format!("a merge conflict in {} goes back to its agent", conflicts.join(", ")));
+                    let work = Work {
+                        fork: tip.clone(),
+                        tip: commit,
+                        stage: Stage::Paused,
+                        trouble: Some(trouble),
+                        conflicts,
+                        ..work
+                    };
                     self.book.update(|ledger| ledger.work.insert(key, work))?;
                 }
             }
@@ -121,14 +146,23 @@ impl Run {
         let is_first = self.book.read(|ledger| ledger.work.contains_key(""));
         let lacks_script = is_first && self.mainline.history.read(tip, INIT).await.is_none();
         let omissions = [
-            list.is_empty().then_some("The feature list is empty. Add the features with `add_features`; no other way counts."),
-            lacks_script.then_some("There is no init.sh. Write it, so that every later session and check can start the app."),
+            list.is_empty()
+                .then_some("The feature list is empty. Add the features with `add_features`; no other way counts."),
+            lacks_script
+                .then_some("There is no init.sh. Write it, so that every later session and check can start the app."),
         ];
         Some(omissions.into_iter().flatten().collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty())
     }
 
     /// The first thing that the new work has broken. Checks that fail on the good commit too are put in `flaky`.
-    async fn first_red(&self, good: &Good, tip: &str, list: &FeatureList, claimed: &[usize], flaky: &mut BTreeMap<usize, String>) -> anyhow::Result<Option<Red>> {
+    async fn first_red(
+        &self,
+        good: &Good,
+        tip: &str,
+        list: &FeatureList,
+        claimed: &[usize],
+        flaky: &mut BTreeMap<usize, String>,
+    ) -> anyhow::Result<Option<Red>> {
         let mut checks = list.checks();
         let prover = self.prover_at(tip, &checks.iter().map(|(_, check)| check).collect::<Vec<_>>()).await?;
         let mut before = None;
@@ -139,7 +173,9 @@ impl Run {
         }
         loop {
             let trials = prover.replay(&checks, Until::FirstRed).await?;
-            let red = checks.iter().find_map(|(id, check)| Some((*id, check.clone(), trials.get(id).filter(|it| it.failure.is_some())?.clone())));
+            let red = checks.iter().find_map(|(id, check)| {
+                Some((*id, check.clone(), trials.get(id).filter(|it| it.failure.is_some())?.clone()))
+            });
             let Some((id, check, trial)) = red else { return Ok(None) };
             if !claimed.contains(&id) {
                 let before = match &mut before {
@@ -166,12 +202,20 @@ impl Run {
     /// Says what is red, and bisects to the commit that broke it.
     async fn explain(&self, good: &Good, tip: &str, list: &FeatureList, red: Red) -> anyhow::Result<String> {
         let (check, what) = match &red {
-            Red::App(trouble) => (None, format!("The app does not start on a fresh checkout. {}", text::clip(trouble, 8000))),
+            Red::App(trouble) => {
+                (None, format!("The app does not start on a fresh checkout. {}", text::clip(trouble, 8000)))
+            }
             Red::Check(id, check, trial) => {
                 let feature = list.get(*id).map(|feature| feature.brief(*id)).unwrap_or_default();
-                let what = format!("The check of feature {id} fails: {}\n\n{feature}\nIts check: {}", trial.account(), check.as_json());
+                let what = format!(
+                    "The check of feature {id} fails: {}\n\n{feature}\nIts check: {}",
+                    trial.account(),
+                    check.as_json()
+                );
                 if good.list.get(*id).is_none_or(|old| !old.passes || old.check.as_ref() != Some(check)) {
-                    return Ok(format!("{what}\n\nIt passed when it was offered, and fails on the finished work, so nothing has landed."));
+                    return Ok(format!(
+                        "{what}\n\nIt passed when it was offered, and fails on the finished work, so nothing has landed."
+                    ));
                 }
                 (Some(check), what)
             }
@@ -190,8 +234,14 @@ impl Run {
         }
         let culprit = commits.get(low).map_or(tip, String::as_str);
         let subject = text::line(history.message(culprit).await?.lines().next().unwrap_or_default(), 100);
-        let changed = history.git.ask(&["diff-tree", "--no-commit-id", "--stat=100", "--stat-count=20", culprit]).await.unwrap_or_default();
-        Ok(format!("Regression from commit {culprit} ({subject}). {what}\n\nThat commit changed:\n{changed}\nNothing of this work has landed."))
+        let changed = history
+            .git
+            .ask(&["diff-tree", "--no-commit-id", "--stat=100", "--stat-count=20", culprit])
+            .await
+            .unwrap_or_default();
+        Ok(format!(
+            "Regression from commit {culprit} ({subject}). {what}\n\nThat commit changed:\n{changed}\nNothing of this work has landed."
+        ))
     }
 
     async fn send_back(&self, (key, work): Entry, trouble: String) -> anyhow::Result<()> {
@@ -203,30 +253,50 @@ impl Run {
         let Some(id) = work.feature else {
             let work = Work { stage: Stage::Paused, trouble: Some(trouble.clone()), returns: 0, ..work };
             self.book.update(|ledger| ledger.work.insert(key, work))?;
-            return Err(super::Fatal(format!("the initializer failed {} times; run again to go on. {}", MAX_RETURNS + 1, text::line(&trouble, 300))).into());
+            return Err(super::Fatal(format!(
+                "the initializer failed {} times; run again to go on. {}",
+                MAX_RETURNS + 1,
+                text::line(&trouble, 300)
+            ))
+            .into());
         };
         let kept = self.mainline.set_aside(&work.tip, &format!("feature-{id}")).await?;
         if is_blocked {
-            self.events.about(Some(id)).notice(format!("the work so far does not pass the gate, and is kept under {kept}"));
+            self.events
+                .about(Some(id))
+                .notice(format!("the work so far does not pass the gate, and is kept under {kept}"));
         } else {
-            let reason = format!("{MAX_RETURNS} repairs failed, and the work is kept under {kept}. {}", text::line(&trouble, 400));
+            let reason = format!(
+                "{MAX_RETURNS} repairs failed, and the work is kept under {kept}. {}",
+                text::line(&trouble, 400)
+            );
             self.block(id, &key, &reason, self.began)?;
         }
         self.book.update(|ledger| drop(ledger.work.remove(&key)))
     }
 
-    async fn accept(&self, good: &Good, stacked: &[Entry], tip: &str, mut list: FeatureList, claimed: Vec<usize>, flaky: BTreeMap<usize, String>) -> anyhow::Result<()> {
+    async fn accept(
+        &self,
+        good: &Good,
+        stacked: &[Entry],
+        tip: &str,
+        mut list: FeatureList,
+        claimed: Vec<usize>,
+        flaky: BTreeMap<usize, String>,
+    ) -> anyhow::Result<()> {
         let history = &self.mainline.history;
         flaky.keys().for_each(|id| list.fail(*id));
         let passed = claimed.iter().filter_map(|id| Some(format!("Pass feature {id}: {}", list.get(*id)?.title())));
-        let lines: Vec<String> = passed.chain(flaky.keys().map(|id| format!("Reopen feature {id}, whose check is flaky"))).collect();
+        let lines: Vec<String> =
+            passed.chain(flaky.keys().map(|id| format!("Reopen feature {id}, whose check is flaky"))).collect();
         let message = match lines.as_slice() {
             [] => good.list.is_empty().then(|| format!("Plan {}", text::count(list.len(), "feature"))),
             [line] => Some(line.clone()),
             _ => Some(format!("Update {}\n\n{}", text::count(lines.len(), "feature"), lines.join("\n"))),
         };
         // Work that landed just before a kill comes to the gate again.
-        let is_repeat = tip == good.commit && flaky.is_empty() && list.checks() == good.list.checks() && !good.list.is_empty();
+        let is_repeat =
+            tip == good.commit && flaky.is_empty() && list.checks() == good.list.checks() && !good.list.is_empty();
         let commit = match message.filter(|_| !is_repeat) {
             Some(message) => {
                 let blob = history.git.fed(&["hash-object", "-w", "--stdin"], &list.to_bytes()?).await?;

@@ -77,7 +77,9 @@ pub struct Work {
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
     /// In a session: this worker's clone may hold more than `tip`.
-    Open { worker: usize },
+    Open {
+        worker: usize,
+    },
     /// Waiting for a session to go on with it.
     Paused,
     Gate,
@@ -99,7 +101,9 @@ impl Ledger {
             version: u32,
         }
         let bytes = match std::fs::read(path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Ledger { version: VERSION, ..Ledger::default() }),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                return Ok(Ledger { version: VERSION, ..Ledger::default() });
+            }
             other => other.with_context(|| path.display().to_string())?,
         };
         let damaged = || format!("{} is damaged; delete it to go on from what has landed", path.display());
@@ -110,7 +114,8 @@ impl Ledger {
     }
 
     pub fn save(&self, path: &Path) -> anyhow::Result<()> {
-        sandbox::state::write_atomically(path, &serde_json::to_vec(self)?).with_context(|| format!("cannot save {}", path.display()))
+        sandbox::state::write_atomically(path, &serde_json::to_vec(self)?)
+            .with_context(|| format!("cannot save {}", path.display()))
     }
 
     pub fn standing(&mut self, key: &str) -> &mut Standing {
@@ -126,7 +131,8 @@ impl Standing {
     pub fn unblock(&mut self) {
         if let Some(block) = self.blocked.take() {
             (self.failures, self.forgiven_usd) = (0, self.cost_usd);
-            self.last_words = Some(format!("It was blocked, and is now to be tried again. The reason was: {}", block.reason));
+            self.last_words =
+                Some(format!("It was blocked, and is now to be tried again. The reason was: {}", block.reason));
         }
     }
 }

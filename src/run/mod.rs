@@ -113,7 +113,10 @@ pub(crate) struct Fatal(pub String);
 /// Whether the cause may go away by itself, as a stopped engine may.
 fn may_pass(error: &anyhow::Error) -> bool {
     use sandbox::Error::{Engine, Grant, Project};
-    let is_lasting = matches!(error.downcast_ref(), Some(Grant(_) | Project(_) | Engine(sandbox::engine::EngineError::Unenforced(_))));
+    let is_lasting = matches!(
+        error.downcast_ref(),
+        Some(Grant(_) | Project(_) | Engine(sandbox::engine::EngineError::Unenforced(_)))
+    );
     !is_lasting && !format!("{error:#}").contains("is not on the image's PATH")
 }
 
@@ -135,7 +138,14 @@ pub struct Run {
 
 impl Run {
     /// The caller holds the project's lock.
-    pub async fn open(site: Site, models: Models, prompts: Prompts, supervision: Supervision, options: Options, events: Events) -> anyhow::Result<Run> {
+    pub async fn open(
+        site: Site,
+        models: Models,
+        prompts: Prompts,
+        supervision: Supervision,
+        options: Options,
+        events: Events,
+    ) -> anyhow::Result<Run> {
         let (store, author, hide) = (&site.store, site.machine.author(), &site.policy.settings().hide);
         let book = Book::open(store.ledger_path())?;
         let reader = book.clone();
@@ -145,13 +155,42 @@ impl Run {
         let is_hidden = |path: &Path| hide.covers(path, false) || state.is_some_and(|state| path.starts_with(state));
         let origin = Origin::establish(&site.project, author, is_hidden).await?;
         let history = History::open(&store.path("work.git"), &origin, author).await?;
-        let outside = options.protect.iter().flat_map(|path| [Some(path.clone()), path.canonicalize().ok()]).flatten().chain(origin.hooks().await);
-        let inside = outside.filter_map(|path| Some(sandbox::policy::normalize(&path).strip_prefix(&site.project).ok()?.to_string_lossy().into_owned()));
-        let guarded = inside.chain(site.revealed.iter().cloned()).chain([SPEC, FEATURE_LIST, ".gitmodules"].map(Into::into));
+        let outside = options
+            .protect
+            .iter()
+            .flat_map(|path| [Some(path.clone()), path.canonicalize().ok()])
+            .flatten()
+            .chain(origin.hooks().await);
+        let inside = outside.filter_map(|path| {
+            Some(sandbox::policy::normalize(&path).strip_prefix(&site.project).ok()?.to_string_lossy().into_owned())
+        });
+        let guarded =
+            inside.chain(site.revealed.iter().cloned()).chain([SPEC, FEATURE_LIST, ".gitmodules"].map(Into::into));
         let guarded = guarded.filter(|path| !path.is_empty()).map(|path| path.to_lowercase().into()).collect();
-        let mainline = Mainline::open(origin, history, options.branch.as_deref(), options.spec.clone(), store.path("landing"), events.clone()).await?;
+        let mainline = Mainline::open(
+            origin,
+            history,
+            options.branch.as_deref(),
+            options.spec.clone(),
+            store.path("landing"),
+            events.clone(),
+        )
+        .await?;
         let (provers, began) = (Provers::new(store.path("checkouts")), Timestamp::now());
-        Ok(Run { site, mainline, book, provers, models, prompts, supervision, options, events, guarded, began, reported: Cell::new(None) })
+        Ok(Run {
+            site,
+            mainline,
+            book,
+            provers,
+            models,
+            prompts,
+            supervision,
+            options,
+            events,
+            guarded,
+            began,
+            reported: Cell::new(None),
+        })
     }
 
     /// Must be called within a `LocalSet`.
@@ -175,14 +214,23 @@ impl Run {
             Some((commit, place)) => self.landed(commit, Vec::new(), place)?,
             None => {
                 let apart = self.mainline.origin.tip(&self.mainline.waiting_branch).await;
-                self.book.update(|ledger| ledger.waiting = apart.map(|_| (self.mainline.waiting_branch.clone(), "--branch keeps it there".into())))?;
+                self.book.update(|ledger| {
+                    ledger.waiting =
+                        apart.map(|_| (self.mainline.waiting_branch.clone(), "--branch keeps it there".into()))
+                })?;
             }
         }
         let good = self.mainline.good().await?;
         self.book.update(|ledger| {
-            ledger.work.retain(|key, work| work.feature.map_or(good.list.is_empty(), |id| good.list.find(id, key).is_some()));
+            ledger
+                .work
+                .retain(|key, work| work.feature.map_or(good.list.is_empty(), |id| good.list.find(id, key).is_some()));
             let is_worth_a_try = |block: &Block| !block.rules.is_empty() && block.policy != self.options.policy_digest;
-            ledger.standings.values_mut().filter(|it| it.blocked.as_ref().is_some_and(is_worth_a_try)).for_each(ledger::Standing::unblock);
+            ledger
+                .standings
+                .values_mut()
+                .filter(|it| it.blocked.as_ref().is_some_and(is_worth_a_try))
+                .for_each(ledger::Standing::unblock);
         })
     }
 
@@ -194,7 +242,9 @@ impl Run {
 
     /// Sets a feature aside, with the rules that would allow what was denied `since`.
     fn block(&self, id: usize, key: &str, reason: &str, since: Timestamp) -> anyhow::Result<()> {
-        let denials = sandbox::audit::read(self.site.store.folder()).filter(|record| record.time >= since).map(|record| record.entry);
+        let denials = sandbox::audit::read(self.site.store.folder())
+            .filter(|record| record.time >= since)
+            .map(|record| record.entry);
         let mut rules = sandbox::policy::suggest(&self.site.policy, denials);
         rules.truncate(MAX_SUGGESTIONS);
         let block = Block { reason: reason.into(), rules, policy: self.options.policy_digest.clone() };
@@ -203,14 +253,20 @@ impl Run {
         Ok(())
     }
 
-    fn landed(&self, commit: String, features: Vec<usize>, (branch, waiting): (String, Option<String>)) -> anyhow::Result<()> {
+    fn landed(
+        &self,
+        commit: String,
+        features: Vec<usize>,
+        (branch, waiting): (String, Option<String>),
+    ) -> anyhow::Result<()> {
         self.book.update(|ledger| ledger.waiting = waiting.clone().map(|why| (branch.clone(), why)))?;
         self.events.emit(Event::Landed { commit, features, branch, waiting });
         Ok(())
     }
 
     fn report_progress(&self, list: &FeatureList) {
-        let Tally { passing, total, blocked, cost_usd, forecast_usd, .. } = self.book.read(|ledger| Tally::of(list, ledger));
+        let Tally { passing, total, blocked, cost_usd, forecast_usd, .. } =
+            self.book.read(|ledger| Tally::of(list, ledger));
         if total > 0 && self.reported.replace(Some((passing, total, blocked))) != Some((passing, total, blocked)) {
             self.events.emit(Event::Progress { passing, total, blocked, cost_usd, forecast_usd });
         }

@@ -64,7 +64,8 @@ impl Run {
             }
         };
         floor.tasks.shutdown().await;
-        let closing = futures_util::future::join_all(floor.workspaces.iter().map(|workspace| workspace.tools.sandbox.close()));
+        let closing =
+            futures_util::future::join_all(floor.workspaces.iter().map(|workspace| workspace.tools.sandbox.close()));
         tokio::join!(closing, self.provers.close(&self.site));
         finish
     }
@@ -76,7 +77,13 @@ impl Run {
         }
         self.book.update(|ledger| self.site.store.obey(ledger))?;
         // Work that was in a session when that broke, or when the last run was killed.
-        for (key, work) in self.book.read(|ledger| ledger.work.clone()).into_iter().filter(|(key, _)| !floor.taken.contains(key)).collect::<Vec<_>>() {
+        for (key, work) in self
+            .book
+            .read(|ledger| ledger.work.clone())
+            .into_iter()
+            .filter(|(key, _)| !floor.taken.contains(key))
+            .collect::<Vec<_>>()
+        {
             if self.mainline.history.git.resolve(&format!("{}^{{tree}}", work.tip)).await.is_none() {
                 self.book.update(|ledger| ledger.work.remove(&key))?;
             } else if let Stage::Open { worker } = work.stage {
@@ -84,7 +91,8 @@ impl Run {
             }
         }
         let finished: Vec<_> = self.book.read(|ledger| {
-            let ready = ledger.work.iter().filter(|(key, work)| work.stage == Stage::Gate && !floor.taken.contains(*key));
+            let ready =
+                ledger.work.iter().filter(|(key, work)| work.stage == Stage::Gate && !floor.taken.contains(*key));
             ready.map(|(key, work)| (key.clone(), work.clone())).collect()
         });
         if !floor.is_gating && !finished.is_empty() {
@@ -106,13 +114,17 @@ impl Run {
             if self.options.max_iterations.is_some_and(|most| floor.sessions >= most) {
                 floor.finish = Some(Finish::Iterations);
             } else if floor.fruitless.1 >= MAX_FRUITLESS {
-                floor.finish = Some(Finish::Failed(anyhow::anyhow!("{MAX_FRUITLESS} sessions in a row passed no feature; see `harness log`")));
+                floor.finish = Some(Finish::Failed(anyhow::anyhow!(
+                    "{MAX_FRUITLESS} sessions in a row passed no feature; see `harness log`"
+                )));
             } else {
                 let (run, workspace) = (self.clone(), floor.workspace(self, worker).await?);
                 floor.sessions += 1;
                 floor.idle.remove(&worker);
                 floor.taken.insert(job.key.clone());
-                floor.tasks.spawn_local(async move { Done::Session(workspace.clone(), job.key.clone(), run.work(&workspace, job).await) });
+                floor.tasks.spawn_local(async move {
+                    Done::Session(workspace.clone(), job.key.clone(), run.work(&workspace, job).await)
+                });
             }
         }
         let is_complete = !good.list.is_empty() && good.list.proven() == good.list.len();
@@ -131,14 +143,24 @@ impl Run {
             if good.list.is_empty() {
                 return is_free("").then(|| Job { key: String::new(), feature: None, good: good.clone() });
             }
-            let claimed: HashSet<&String> = ledger.work.values().flat_map(|work| &work.claims).map(|claim| &claim.key).collect();
+            let claimed: HashSet<&String> =
+                ledger.work.values().flat_map(|work| &work.claims).map(|claim| &claim.key).collect();
             let paused = ledger.work.iter().filter_map(|(key, work)| good.list.find(work.feature?, key));
-            let open = good.list.iter().filter(|(_, feature)| !feature.is_proven() && !claimed.contains(&feature.key())).map(|(id, _)| id);
+            let open = good
+                .list
+                .iter()
+                .filter(|(_, feature)| !feature.is_proven() && !claimed.contains(&feature.key()))
+                .map(|(id, _)| id);
             paused.chain(open).find_map(|id| {
                 let feature = good.list.get(id)?;
-                let is_ready = feature.depends_on.iter().all(|needed| good.list.get(*needed).is_some_and(|needed| needed.passes));
+                let is_ready =
+                    feature.depends_on.iter().all(|needed| good.list.get(*needed).is_some_and(|needed| needed.passes));
                 let key = feature.key();
-                (is_ready && is_free(&key) && ledger.block_on(feature).is_none()).then(|| Job { key, feature: Some(id), good: good.clone() })
+                (is_ready && is_free(&key) && ledger.block_on(feature).is_none()).then(|| Job {
+                    key,
+                    feature: Some(id),
+                    good: good.clone(),
+                })
             })
         })
     }

@@ -46,10 +46,18 @@ pub struct Setup {
 }
 
 impl Site {
-    pub fn new(machine: Arc<Machine>, policy: Arc<Policy>, approvals: Arc<Approvals>, project: PathBuf, store: Store) -> Site {
+    pub fn new(
+        machine: Arc<Machine>,
+        policy: Arc<Policy>,
+        approvals: Arc<Approvals>,
+        project: PathBuf,
+        store: Store,
+    ) -> Site {
         let reveal = &policy.settings().reveal;
         let mut walk = ignore::WalkBuilder::new(&project);
-        walk.standard_filters(false).filter_entry(|entry| entry.file_name() != ".git" && !sandbox::project::is_dependency(entry.file_name().as_ref()));
+        walk.standard_filters(false).filter_entry(|entry| {
+            entry.file_name() != ".git" && !sandbox::project::is_dependency(entry.file_name().as_ref())
+        });
         let files = (!reveal.is_empty()).then(|| walk.build()).into_iter().flatten().flatten();
         let files = files.filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
         let inner = files.filter_map(|entry| Some(entry.path().strip_prefix(&project).ok()?.to_str()?.to_owned()));
@@ -64,7 +72,9 @@ impl Site {
         let sandbox = Sandbox::open(self.machine.clone(), placement).await?;
         let early = sandbox.clone();
         // A failure here shows again at the first call.
-        tokio::spawn(async move { early.warm(&Grants::write_project()).await.and(early.warm(&Grants::default()).await) });
+        tokio::spawn(
+            async move { early.warm(&Grants::write_project()).await.and(early.warm(&Grants::default()).await) },
+        );
         Ok(Tools::new(sandbox, self.policy.clone(), self.approvals.clone()))
     }
 
@@ -81,8 +91,14 @@ impl Site {
         let (mut calls, mut kept, mut facts) = (Vec::new(), Vec::new(), Some(self.machine.image.clone()));
         let has_name = |path: &str, name: &str| Path::new(path).file_name().is_some_and(|it| it == name);
         for step @ SetupCall { beside, inputs, keep, .. } in &self.policy.settings().setup {
-            let marked = |name| files.iter().map(|(_, path)| Path::new(path)).filter(move |path| path.ends_with(name) && path.iter().count() <= SETUP_DEPTH);
-            let mut folders: Vec<&Path> = beside.as_ref().map_or(vec![Path::new("")], |name| marked(name).filter_map(Path::parent).collect());
+            let marked = |name| {
+                files
+                    .iter()
+                    .map(|(_, path)| Path::new(path))
+                    .filter(move |path| path.ends_with(name) && path.iter().count() <= SETUP_DEPTH)
+            };
+            let mut folders: Vec<&Path> =
+                beside.as_ref().map_or(vec![Path::new("")], |name| marked(name).filter_map(Path::parent).collect());
             folders.retain(|folder| !sandbox::project::is_dependency(folder));
             folders.sort();
             for folder in folders {
@@ -127,7 +143,8 @@ impl Site {
         let seen = self.ports.borrow().clone();
         let is_silent = needed.is_empty() && seen.as_ref().is_some_and(BTreeSet::is_empty);
         let expected = seen.unwrap_or_default().union(needed).copied().collect::<Vec<_>>();
-        let (mut deadline, mut ports) = (Instant::now() + if is_silent { SILENT_PATIENCE } else { FIRST_PORT_PATIENCE }, Vec::new());
+        let (mut deadline, mut ports) =
+            (Instant::now() + if is_silent { SILENT_PATIENCE } else { FIRST_PORT_PATIENCE }, Vec::new());
         while ports.is_empty() || !expected.iter().all(|port| ports.contains(port)) {
             let change = tokio::select! {
                 change = tokio::time::timeout_at(deadline, listening.next()) => change.ok().flatten(),

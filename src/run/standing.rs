@@ -26,7 +26,10 @@ impl Tally {
         let blocked = list.iter().filter(|(_, feature)| ledger.block_on(feature).is_some()).count();
         let unproven = list.iter().filter(|(_, feature)| feature.passes).count() - passing;
         let settled = list.iter().filter(|(_, feature)| feature.is_proven() || ledger.block_on(feature).is_some());
-        let costs: Vec<f64> = settled.filter_map(|(_, feature)| Some(ledger.standings.get(&feature.key())?.cost_usd)).filter(|cost| *cost > 0.0).collect();
+        let costs: Vec<f64> = settled
+            .filter_map(|(_, feature)| Some(ledger.standings.get(&feature.key())?.cost_usd))
+            .filter(|cost| *cost > 0.0)
+            .collect();
         let each = (!costs.is_empty()).then(|| costs.iter().sum::<f64>() / costs.len() as f64);
         let forecast_usd = each.map(|each| cost_usd + each * (total - passing - blocked) as f64);
         Tally { passing, total, blocked, unproven, cost_usd, forecast_usd }

@@ -70,7 +70,8 @@ impl Store {
     }
 
     pub fn is_running(&self) -> bool {
-        File::open(self.path("run.lock")).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        File::open(self.path("run.lock"))
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
     pub fn leave(&self, order: &Order) -> anyhow::Result<()> {
@@ -90,7 +91,8 @@ impl Store {
             match order {
                 Order::Unblock(key) => ledger.standing(&key).unblock(),
                 Order::Skip(key) => {
-                    ledger.standing(&key).blocked = Some(super::ledger::Block { reason: "the user skipped it".into(), ..Default::default() });
+                    ledger.standing(&key).blocked =
+                        Some(super::ledger::Block { reason: "the user skipped it".into(), ..Default::default() });
                 }
                 Order::Message(_) => {}
             }
@@ -99,9 +101,12 @@ impl Store {
 
     fn take(&self, folder: &str) -> Vec<Order> {
         let entries = self.path(folder).read_dir().into_iter().flatten().flatten();
-        let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|it| it == "json")).collect();
+        let mut paths: Vec<PathBuf> =
+            entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|it| it == "json")).collect();
         paths.sort();
-        let take = |path: &PathBuf| serde_json::from_slice(&std::fs::read(path).ok().filter(|_| std::fs::remove_file(path).is_ok())?).ok();
+        let take = |path: &PathBuf| {
+            serde_json::from_slice(&std::fs::read(path).ok().filter(|_| std::fs::remove_file(path).is_ok())?).ok()
+        };
         paths.iter().filter_map(take).collect()
     }
 }
@@ -111,21 +116,29 @@ pub async fn wipe(folder: &Path) -> anyhow::Result<()> {
     fn open_up(folder: &Path) {
         let _ = std::fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o755));
         let entries = folder.read_dir().into_iter().flatten().flatten();
-        entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).for_each(|entry| open_up(&entry.path()));
+        entries
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+            .for_each(|entry| open_up(&entry.path()));
     }
     fn empty(folder: &Path) -> std::io::Result<()> {
         folder.read_dir()?.try_for_each(|entry| {
             let entry = entry?;
-            if entry.file_type()?.is_dir() { std::fs::remove_dir_all(entry.path()) } else { std::fs::remove_file(entry.path()) }
+            if entry.file_type()?.is_dir() {
+                std::fs::remove_dir_all(entry.path())
+            } else {
+                std::fs::remove_file(entry.path())
+            }
         })
     }
     let folder = folder.to_owned();
     let work = move || {
         make_private(&folder)?;
-        empty(&folder).or_else(|_| {
-            open_up(&folder);
-            empty(&folder)
-        }).with_context(|| format!("cannot empty {}", folder.display()))
+        empty(&folder)
+            .or_else(|_| {
+                open_up(&folder);
+                empty(&folder)
+            })
+            .with_context(|| format!("cannot empty {}", folder.display()))
     };
     tokio::task::spawn_blocking(work).await?
 }

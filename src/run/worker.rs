@@ -24,7 +24,8 @@ impl Run {
         let paused = self.book.read(|ledger| ledger.work.get(&key).cloned());
         let is_resumed = paused.as_ref().is_some_and(|work| work.trouble.is_none());
         let (fork, tip, stage) = (good.commit.clone(), good.commit.clone(), Stage::Open { worker: workspace.index });
-        let fresh = Work { feature, fork, tip, stage, claims: Vec::new(), trouble: None, returns: 0, conflicts: Vec::new() };
+        let fresh =
+            Work { feature, fork, tip, stage, claims: Vec::new(), trouble: None, returns: 0, conflicts: Vec::new() };
         let work = paused.map_or(fresh, |paused| Work { feature, stage, ..paused });
         workspace.reset(&self.site, &self.mainline.history, &work.tip).await?;
         self.book.update(|ledger| ledger.work.insert(key.clone(), work.clone()))?;
@@ -35,7 +36,9 @@ impl Run {
             Some(id) => roles::code(self, workspace, &good.list, id, &work, is_resumed).await,
         };
         let words = match &end {
-            Ok(End::Finished(words)) => Some(format!("The last session ended without a pass. It said: {}", text::clip(words, 1500))),
+            Ok(End::Finished(words)) => {
+                Some(format!("The last session ended without a pass. It said: {}", text::clip(words, 1500)))
+            }
             Ok(End::Failed(why)) => Some(format!("The last session was ended, as {why}.")),
             _ => None,
         };
@@ -58,7 +61,9 @@ impl Run {
         }
         let is_ready = is_finished || !work.claims.is_empty() && work.trouble.is_none();
         self.book.update(|ledger| match is_ready || tip != work.fork {
-            true => ledger.work.insert(key.into(), Work { tip, stage: if is_ready { Stage::Gate } else { Stage::Paused }, ..work }),
+            true => ledger
+                .work
+                .insert(key.into(), Work { tip, stage: if is_ready { Stage::Gate } else { Stage::Paused }, ..work }),
             false => ledger.work.remove(key),
         })?;
         Ok(())
@@ -77,7 +82,8 @@ impl Run {
             standing.last_words = Some(words.clone());
             match standing.cost_usd - standing.forgiven_usd {
                 spent if spent >= cap => Some(format!("it has cost ${spent:.2}, which reaches --max-feature-cost")),
-                _ => (standing.failures >= MAX_FAILURES).then(|| format!("{MAX_FAILURES} sessions did not pass it. {}", text::line(&words, 400))),
+                _ => (standing.failures >= MAX_FAILURES)
+                    .then(|| format!("{MAX_FAILURES} sessions did not pass it. {}", text::line(&words, 400))),
             }
         })?;
         reason.zip(feature).map_or(Ok(()), |(reason, id)| self.block(id, key, &reason, began))

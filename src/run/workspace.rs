@@ -70,7 +70,11 @@ impl Workspace {
         Ok(match site.start_app(&self.tools, &BTreeSet::new()).await? {
             Ok(ports) => {
                 let app = self.tools.services.get(super::site::APP).context("the app has no service")?;
-                format!("./{INIT} is the service `app`: {}, listening on ports {ports:?}. Its output:\n{}", app.state(), app.read())
+                format!(
+                    "./{INIT} is the service `app`: {}, listening on ports {ports:?}. Its output:\n{}",
+                    app.state(),
+                    app.read()
+                )
             }
             Err(why) => format!("The app is not running. Mend that first. {why}"),
         })
@@ -94,14 +98,22 @@ impl Workspace {
     async fn snapshot(&self, history: &History, have: &str, message: &str) -> anyhow::Result<String> {
         // In an index of its own, so that what the agent has staged stays as it is.
         let env = [("GIT_INDEX_FILE".to_owned(), format!("/var/tmp/harness-index-{}", self.snapshots.get()))];
-        let apart = async |args: &[&str]| finish(self.spawn(Call { env: env.clone().into(), ..git_call(args) }).await?, args[0]).await;
+        let apart = async |args: &[&str]| {
+            finish(self.spawn(Call { env: env.clone().into(), ..git_call(args) }).await?, args[0]).await
+        };
         apart(&["read-tree", "--reset", "HEAD"]).await?;
         // A repository inside the project that has no commit cannot be added, and must not keep the rest out.
-        apart(&["add", "--all", "--ignore-errors"]).await.or_else(|error| if error.to_string().contains("not have a commit") { Ok(String::new()) } else { Err(error) })?;
+        apart(&["add", "--all", "--ignore-errors"]).await.or_else(|error| {
+            if error.to_string().contains("not have a commit") { Ok(String::new()) } else { Err(error) }
+        })?;
         let tip = self.git(&["commit-tree", &apart(&["write-tree"]).await?, "-p", "HEAD", "-m", message]).await?;
-        anyhow::ensure!(tip.len() >= 40 && tip.bytes().all(|byte| byte.is_ascii_hexdigit()), "the clone's git named no commit");
+        anyhow::ensure!(
+            tip.len() >= 40 && tip.bytes().all(|byte| byte.is_ascii_hexdigit()),
+            "the clone's git named no commit"
+        );
 
-        let (mut pack, mut unpack) = (self.spawn(git_call(&["pack-objects", "--revs", "--stdout", "--quiet"])).await?, history.unpack()?);
+        let (mut pack, mut unpack) =
+            (self.spawn(git_call(&["pack-objects", "--revs", "--stdout", "--quiet"])).await?, history.unpack()?);
         pack.input().send(Kind::Data, format!("{tip}\n^{have}\n").as_bytes()).await?;
         pack.input().end();
         let mut sink = unpack.stdin.take().context("git has no input")?;
@@ -115,7 +127,10 @@ impl Workspace {
         drop(sink);
         let output = unpack.wait_with_output().await?;
         if !output.status.success() || history.git.resolve(&format!("{tip}^{{commit}}")).await.is_none() {
-            bail!("the agent's commits were not accepted: {}", crate::text::line(&String::from_utf8_lossy(&output.stderr), 300));
+            bail!(
+                "the agent's commits were not accepted: {}",
+                crate::text::line(&String::from_utf8_lossy(&output.stderr), 300)
+            );
         }
         Ok(tip)
     }
@@ -125,10 +140,20 @@ impl Workspace {
         let has = self.has.take();
         if has.is_none() {
             finish(self.spawn(Call::exec(["rm", "-rf", ".git"])).await?, "rm").await?;
-            self.git(&["init", "--quiet", if commit.len() > 40 { "--object-format=sha256" } else { "--object-format=sha1" }]).await?;
+            self.git(&[
+                "init",
+                "--quiet",
+                if commit.len() > 40 { "--object-format=sha256" } else { "--object-format=sha1" },
+            ])
+            .await?;
             let revealed = site.revealed.iter().map(|path| format!("/{}\n", globset::escape(path)));
             let kept = site.policy.settings().setup.iter().flat_map(|step| &step.keep).map(|name| format!("{name}/\n"));
-            put(&self.tools, ".git/info/exclude", [NEVER_COMMITTED.to_owned(), revealed.chain(kept).collect()].concat().as_bytes()).await?;
+            put(
+                &self.tools,
+                ".git/info/exclude",
+                [NEVER_COMMITTED.to_owned(), revealed.chain(kept).collect()].concat().as_bytes(),
+            )
+            .await?;
             if let Some(commits) = &history.shallow {
                 put(&self.tools, ".git/shallow", commits).await?;
             }
@@ -155,7 +180,9 @@ impl Workspace {
 }
 
 fn git_call(args: &[&str]) -> Call {
-    Call::exec(["git", "-c", "core.hooksPath=/dev/null", "-c", "commit.gpgSign=false"].into_iter().chain(args.iter().copied()))
+    Call::exec(
+        ["git", "-c", "core.hooksPath=/dev/null", "-c", "commit.gpgSign=false"].into_iter().chain(args.iter().copied()),
+    )
 }
 
 async fn finish(process: Process, verb: &str) -> anyhow::Result<String> {

@@ -19,10 +19,15 @@ struct Mention<'a> {
 
 fn mentions(message: &str) -> Vec<Mention<'_>> {
     let starts = message.match_indices('@').map(|(at, _)| at);
-    let starts = starts.filter(|at| message[..*at].chars().next_back().is_none_or(|before| before.is_whitespace() || "([".contains(before)));
+    let starts = starts.filter(|at| {
+        message[..*at].chars().next_back().is_none_or(|before| before.is_whitespace() || "([".contains(before))
+    });
     let mention = |at: usize| {
         let rest = &message[at + 1..];
-        let (quoted, rest) = rest.strip_prefix('"').and_then(|rest| rest.split_once('"')).map_or((None, rest), |(path, rest)| (Some(path), rest));
+        let (quoted, rest) = rest
+            .strip_prefix('"')
+            .and_then(|rest| rest.split_once('"'))
+            .map_or((None, rest), |(path, rest)| (Some(path), rest));
         let word = rest.split(char::is_whitespace).next()?.trim_end_matches(['.', ',', ';', ':', '!', '?', ')', ']']);
         let range = word.rsplit_once(':').and_then(|(path, range)| {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -46,11 +51,15 @@ impl Task<'_> {
                 continue;
             }
             let Some(bytes) = self.fetch(path).await? else {
-                self.events.notice(format!("{path} is not attached: it is hidden, ignored by git or outside the project"));
+                self.events
+                    .notice(format!("{path} is not attached: it is hidden, ignored by git or outside the project"));
                 continue;
             };
             if image::ImageFormat::from_path(path).is_ok() {
-                parts.extend([Part::Text(format!("Attached: {path}")), Part::Picture(Picture::from_bytes(&bytes).map_err(|why| anyhow!("{path}: {why}"))?)]);
+                parts.extend([
+                    Part::Text(format!("Attached: {path}")),
+                    Part::Picture(Picture::from_bytes(&bytes).map_err(|why| anyhow!("{path}: {why}"))?),
+                ]);
                 continue;
             }
             let text = crate::text::decode(&bytes).map_err(|why| anyhow!("{path}: {why}"))?;
@@ -58,7 +67,10 @@ impl Task<'_> {
             if lines.is_some() && (first == 0 || last < first || first > text.lines().count()) {
                 bail!("{path} has no lines {first}-{last}: it has {}", text.lines().count());
             }
-            parts.push(Part::Text(format!("Attached: {path}\n{}", numbered(&text, first, last - first + 1, MAX_ATTACHED_BYTES))));
+            parts.push(Part::Text(format!(
+                "Attached: {path}\n{}",
+                numbered(&text, first, last - first + 1, MAX_ATTACHED_BYTES)
+            )));
         }
         Ok(parts)
     }
@@ -73,7 +85,8 @@ impl Task<'_> {
             return read.map(Some).map_err(|why| anyhow!("{path}: {why}"));
         }
         let Some(terminal) = &self.terminal else { return Ok(None) };
-        let answer = terminal.ask(format!("{real:?} may hold secrets. Send it to the model? [y/N] ")).await.unwrap_or_default();
+        let answer =
+            terminal.ask(format!("{real:?} may hold secrets. Send it to the model? [y/N] ")).await.unwrap_or_default();
         (Answer::from_line(&answer) == Answer::Once).then(|| crate::text::read_bytes(&real, MAX_FILE_BYTES)).transpose()
     }
 }

@@ -35,14 +35,20 @@ impl Task<'_> {
         let (request, resumed) = match job {
             Job::New(request) => (request, None),
             Job::Listed => (papers::top_instruction(self.tools).await?, None),
-            Job::Resumed(id, more) => (more.unwrap_or_default(), Some(papers::find_memory(self.project, id.as_deref())?)),
+            Job::Resumed(id, more) => {
+                (more.unwrap_or_default(), Some(papers::find_memory(self.project, id.as_deref())?))
+            }
         };
         let attached = self.attachments(&request).await?;
         let memory = match &resumed {
             Some(path) => path.clone(),
             None => papers::create_memory(self.project, self.tools, &request).await?,
         };
-        let remembered = if resumed.is_some() { papers::read(self.tools, &memory).await?.unwrap_or_default() } else { String::new() };
+        let remembered = if resumed.is_some() {
+            papers::read(self.tools, &memory).await?.unwrap_or_default()
+        } else {
+            String::new()
+        };
         let facts = [
             ("project_instructions", text::clip(&papers::guide(self.tools).await?, 30_000)),
             ("memory_file", memory.clone()),

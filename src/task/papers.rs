@@ -33,28 +33,56 @@ pub async fn top_instruction(tools: &Tools) -> anyhow::Result<String> {
 /// Entries are set apart by headings or by `---`, or else are the items of a list. A heading with nothing under it is
 /// the file's title, and a ticked item is done.
 fn top_entry(text: &str) -> Option<String> {
-    let is_item = |line: &str| line.starts_with("- ") || line.starts_with("* ") || line.split_once(". ").is_some_and(|(number, _)| number.parse::<u32>().is_ok());
-    let depth = |line: &str| line.split_once(' ').map(|(marks, _)| marks).filter(|marks| !marks.is_empty() && marks.bytes().all(|mark| mark == b'#')).map(str::len);
+    let is_item = |line: &str| {
+        line.starts_with("- ")
+            || line.starts_with("* ")
+            || line.split_once(". ").is_some_and(|(number, _)| number.parse::<u32>().is_ok())
+    };
+    let depth = |line: &str| {
+        line.split_once(' ')
+            .map(|(marks, _)| marks)
+            .filter(|marks| !marks.is_empty() && marks.bytes().all(|mark| mark == b'#'))
+            .map(str::len)
+    };
     let (mut entries, mut is_fenced): (Vec<Vec<&str>>, _) = (vec![Vec::new()], false);
     for line in text.lines() {
         let entry = entries.last()?;
-        let (first, has_body) = (entry.first().copied().unwrap_or_default(), entry.iter().any(|line| depth(line).is_none() && !line.trim().is_empty()));
-        let is_new_section = depth(line).is_some_and(|new| !has_body || depth(first).is_none_or(|current| new <= current));
+        let (first, has_body) = (
+            entry.first().copied().unwrap_or_default(),
+            entry.iter().any(|line| depth(line).is_none() && !line.trim().is_empty()),
+        );
+        let is_new_section =
+            depth(line).is_some_and(|new| !has_body || depth(first).is_none_or(|current| new <= current));
         let is_new_item = is_item(line) && (is_item(first) || !has_body && depth(first).is_none_or(|depth| depth == 1));
         if !is_fenced && (line.trim() == "---" || is_new_section || is_new_item) {
             entries.push(Vec::new());
         }
         is_fenced ^= line.starts_with("```");
         let entry = entries.last_mut()?;
-        entry.extend(Some(line).filter(|line| is_fenced || line.trim() != "---" && !(entry.is_empty() && line.trim().is_empty())));
+        entry.extend(
+            Some(line)
+                .filter(|line| is_fenced || line.trim() != "---" && !(entry.is_empty() && line.trim().is_empty())),
+        );
     }
-    let is_open = |entry: &String| entry.lines().any(|line| depth(line).is_none()) && !entry.get(2..5).is_some_and(|tick| tick.eq_ignore_ascii_case("[x]"));
+    let is_open = |entry: &String| {
+        entry.lines().any(|line| depth(line).is_none())
+            && !entry.get(2..5).is_some_and(|tick| tick.eq_ignore_ascii_case("[x]"))
+    };
     entries.into_iter().map(|lines| lines.join("\n").trim().to_owned()).find(is_open)
 }
 
 fn memories(project: &Path) -> Vec<(u32, String)> {
-    let names = project.join(MEMORY).read_dir().into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok());
-    names.filter(|name| name.ends_with(".md")).filter_map(|name| Some((name.split_once("--")?.0.parse().ok()?, format!("{MEMORY}/{name}")))).collect()
+    let names = project
+        .join(MEMORY)
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().into_string().ok());
+    names
+        .filter(|name| name.ends_with(".md"))
+        .filter_map(|name| Some((name.split_once("--")?.0.parse().ok()?, format!("{MEMORY}/{name}"))))
+        .collect()
 }
 
 pub fn find_memory(project: &Path, id: Option<&str>) -> anyhow::Result<String> {
@@ -77,7 +105,10 @@ mod tests {
     fn the_top_entry_is_found_however_the_file_is_laid_out() {
         for (text, entry) in [
             ("Fix it.\nWell.\n\n---\nLater.", "Fix it.\nWell."),
-            ("# Tasks\n\n## One\nFix:\n- a\n- b\n### How\n```\n# x\n```\n## Two\nLater.", "## One\nFix:\n- a\n- b\n### How\n```\n# x\n```"),
+            (
+                "# Tasks\n\n## One\nFix:\n- a\n- b\n### How\n```\n# x\n```\n## Two\nLater.",
+                "## One\nFix:\n- a\n- b\n### How\n```\n# x\n```",
+            ),
             ("# Tasks\n\n- [x] done\n- [ ] fix\n  it\n- later", "- [ ] fix\n  it"),
             ("1. fix\n2. later", "1. fix"),
         ] {

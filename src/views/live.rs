@@ -35,11 +35,19 @@ impl Live {
         self.track(record);
         let (width, post) = (width(), self.sessions.get(&record.session).copied());
         let label = post.filter(|_| self.is_crowded).map(|(worker, _)| format!("w{} ", worker + 1)).unwrap_or_default();
-        let depth = if matches!(post, Some((_, Role::Task))) { Depth::Conversation(width) } else { Depth::Brief(width.saturating_sub(label.len())) };
+        let depth = if matches!(post, Some((_, Role::Task))) {
+            Depth::Conversation(width)
+        } else {
+            Depth::Brief(width.saturating_sub(label.len()))
+        };
         // The bar shows it.
         let is_shown = self.view.is_some() && matches!(record.event, Event::Progress { .. });
         let Some(text) = lines::render(record, depth).filter(|_| !is_shown) else { return };
-        let text: String = text.lines().filter(|line| !self.is_crowded || !line.is_empty()).map(|line| format!("{label}{line}\n")).collect();
+        let text: String = text
+            .lines()
+            .filter(|line| !self.is_crowded || !line.is_empty())
+            .map(|line| format!("{label}{line}\n"))
+            .collect();
         // A closed pipe must not end the run.
         let print = || drop(std::io::stdout().write_all(text.as_bytes()));
         self.view.as_ref().map_or_else(print, |view| view.suspend(print));
@@ -49,7 +57,9 @@ impl Live {
         match &record.event {
             Event::RunStarted { workers, .. } => self.is_crowded = *workers > 1,
             Event::SessionStarted { worker, role, .. } => drop(self.sessions.insert(record.session, (*worker, *role))),
-            Event::Progress { passing, total, blocked, cost_usd, forecast_usd } => self.tally = (*passing, *total, *blocked, *cost_usd, *forecast_usd),
+            Event::Progress { passing, total, blocked, cost_usd, forecast_usd } => {
+                self.tally = (*passing, *total, *blocked, *cost_usd, *forecast_usd)
+            }
             Event::Billed { cost_usd, .. } => self.tally.3 += cost_usd,
             Event::RunEnded { .. } => return self.clear(),
             _ => {}
@@ -57,7 +67,9 @@ impl Live {
         let Some(view) = &self.view else { return };
         let (passing, total, blocked, cost_usd, forecast_usd) = self.tally;
         if total > 0 {
-            let bar = self.bar.get_or_insert_with(|| view.insert(0, ProgressBar::new(1).with_style(styled("\n{bar:24.green/dim} {wide_msg}"))));
+            let bar = self.bar.get_or_insert_with(|| {
+                view.insert(0, ProgressBar::new(1).with_style(styled("\n{bar:24.green/dim} {wide_msg}")))
+            });
             bar.update(|state| (state.set_len(total as u64), state.set_pos(passing as u64)).0);
             bar.set_message(lines::progress(passing, total, blocked, cost_usd, forecast_usd));
         }
@@ -75,14 +87,16 @@ impl Live {
             Event::Waiting { seconds, .. } => {
                 let end = Instant::now() + Duration::try_from_secs_f64(seconds).unwrap_or_default();
                 let left = move |_: &ProgressState, out: &mut dyn std::fmt::Write| {
-                    drop(out.write_str(&text::duration(end.saturating_duration_since(Instant::now()).as_secs())));
+                    let _ = out.write_str(&text::duration(end.saturating_duration_since(Instant::now()).as_secs()));
                 };
                 styled("{spinner:.yellow} {prefix:.bold}retry in {left}: {wide_msg}").with_key("left", left)
             }
             _ => styled("{spinner:.cyan} {prefix:.bold}{elapsed:>3.dim} {wide_msg}"),
         });
         let who = if self.is_crowded { format!("w{} ", worker + 1) } else { String::new() };
-        line.set_prefix(record.feature.map_or(who.clone(), |id| format!("{who}feature {id}{} ", if role == Role::Reviewer { " review" } else { "" })));
+        line.set_prefix(record.feature.map_or(who.clone(), |id| {
+            format!("{who}feature {id}{} ", if role == Role::Reviewer { " review" } else { "" })
+        }));
         line.set_message(text::line(&doing, 300));
         line.reset_elapsed();
         line.enable_steady_tick(TICK);
@@ -98,7 +112,10 @@ fn styled(template: &str) -> ProgressStyle {
 }
 
 pub fn width() -> usize {
-    console::Term::stdout().size_checked().filter(|_| std::io::stdout().is_terminal()).map_or(PLAIN_WIDTH, |(_, columns)| columns.into())
+    console::Term::stdout()
+        .size_checked()
+        .filter(|_| std::io::stdout().is_terminal())
+        .map_or(PLAIN_WIDTH, |(_, columns)| columns.into())
 }
 
 /// `--json`: each event on a line.

@@ -44,7 +44,11 @@ pub struct Reader {
 
 impl Reader {
     pub fn open(store: &Store) -> Reader {
-        Reader { path: store.path(FILES[1]), file: File::open(store.path(FILES[0])).ok().map(BufReader::new), line: Vec::new() }
+        Reader {
+            path: store.path(FILES[1]),
+            file: File::open(store.path(FILES[0])).ok().map(BufReader::new),
+            line: Vec::new(),
+        }
     }
 }
 

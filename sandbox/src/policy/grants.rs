@@ -25,7 +25,11 @@ impl Grants {
 
     /// From a command line, where a registry is written as `registry:npm`.
     pub fn parse(write: &[impl AsRef<str>], net: &[impl AsRef<str>]) -> Result<Grants, String> {
-        let grant = |text: &str| match [Registry::Npm, Registry::Pip, Registry::Cargo].map(NetGrant::Registry).into_iter().find(|it| it.to_string() == text) {
+        let grant = |text: &str| match [Registry::Npm, Registry::Pip, Registry::Cargo]
+            .map(NetGrant::Registry)
+            .into_iter()
+            .find(|it| it.to_string() == text)
+        {
             Some(registry) => Ok(registry),
             None => text.parse().map(NetGrant::Open),
         };

@@ -53,7 +53,9 @@ impl std::fmt::Display for Pattern {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Pattern::Exact(text) => out.write_str(text),
-            Pattern::Regex(regex) => write!(out, "({}", regex.as_str().trim_start_matches(r"\A(?s:").trim_end_matches(r"\z")),
+            Pattern::Regex(regex) => {
+                write!(out, "({}", regex.as_str().trim_start_matches(r"\A(?s:").trim_end_matches(r"\z"))
+            }
         }
     }
 }

@@ -46,7 +46,10 @@ async fn launch(sandbox: Sandbox) -> anyhow::Result<Pipe> {
             }
         }
     });
-    Ok(Pipe { input: Box::new(tokio_util::io::StreamReader::new(Box::pin(futures_util::StreamExt::fuse(replies)))), output })
+    Ok(Pipe {
+        input: Box::new(tokio_util::io::StreamReader::new(Box::pin(futures_util::StreamExt::fuse(replies)))),
+        output,
+    })
 }
 
 impl Tools {

@@ -70,7 +70,8 @@ impl Tools {
 
     pub async fn permit_for(&self, tool: &str, command: &Command) -> Attempt<Permit> {
         let argv = Call::exec([&command.command].into_iter().chain(&command.args));
-        let call = Call { tool: tool.into(), cwd: command.cwd.clone(), env: command.env.clone().unwrap_or_default(), ..argv };
+        let call =
+            Call { tool: tool.into(), cwd: command.cwd.clone(), env: command.env.clone().unwrap_or_default(), ..argv };
         match call.shell_mistake() {
             Some(advice) => refuse(advice),
             None => self.authorize(call).await.map_err(Halt::from),

@@ -44,8 +44,14 @@ pub struct Edit {
 
 pub(super) fn specs() -> Vec<ToolSpec> {
     vec![
-        spec::<Read>("read_file", "Shows a text file with line numbers, or a picture. Paths are relative to the project."),
-        spec::<Write>("write_file", "Creates or replaces a file, and the folders above it. A replaced file keeps its mode."),
+        spec::<Read>(
+            "read_file",
+            "Shows a text file with line numbers, or a picture. Paths are relative to the project.",
+        ),
+        spec::<Write>(
+            "write_file",
+            "Creates or replaces a file, and the folders above it. A replaced file keeps its mode.",
+        ),
         spec::<Edit>("edit_file", "Replaces a piece of text in a file."),
     ]
 }
@@ -56,7 +62,12 @@ impl Tools {
         let is_named_picture = image::ImageFormat::from_path(Path::new(&path)).is_ok();
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         if !is_named_picture && !text.contains('\0') {
-            return Ok(Response::ok(numbered(&text, offset.unwrap_or(1).max(1), limit.unwrap_or(DEFAULT_LINES), self.output_bytes())));
+            return Ok(Response::ok(numbered(
+                &text,
+                offset.unwrap_or(1).max(1),
+                limit.unwrap_or(DEFAULT_LINES),
+                self.output_bytes(),
+            )));
         }
         match tokio::task::spawn_blocking(move || Picture::from_bytes(&bytes)).await.map_err(anyhow::Error::from)? {
             Ok(picture) => Ok(Response { pictures: vec![picture], ..Response::ok(path) }),
@@ -75,7 +86,9 @@ impl Tools {
             return refuse(format!("{} is not UTF-8 text, and an edit would damage it", edit.path));
         };
         match apply(&before, &edit) {
-            Ok((after, places)) => self.store(permit, &after, format!("edited {} in {}", text::count(places, "place"), edit.path)).await,
+            Ok((after, places)) => {
+                self.store(permit, &after, format!("edited {} in {}", text::count(places, "place"), edit.path)).await
+            }
             Err(why) => refuse(format!("{}: {why}", edit.path)),
         }
     }
@@ -117,7 +130,8 @@ fn apply(text: &str, Edit { old, new, all, .. }: &Edit) -> Result<(String, usize
     // The model is shown lines without their ends, so it writes plain ones.
     let is_crlf = text.split_once('\n').is_some_and(|(first, _)| first.ends_with('\r'));
     let convert = |piece: &str| piece.replace("\r\n", "\n").replace('\n', "\r\n");
-    let (old, new) = if is_crlf && text.contains(&convert(old)) { (convert(old), convert(new)) } else { (old.clone(), new.clone()) };
+    let (old, new) =
+        if is_crlf && text.contains(&convert(old)) { (convert(old), convert(new)) } else { (old.clone(), new.clone()) };
     if old.is_empty() {
         return Err("`old` is empty; use `write_file` for a whole file".into());
     }
@@ -125,7 +139,9 @@ fn apply(text: &str, Edit { old, new, all, .. }: &Edit) -> Result<(String, usize
         0 => {
             let first = old.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
             let near = text.lines().position(|line| !first.is_empty() && line.contains(first));
-            let hint = near.map(|index| format!("; its first line is at line {}, so compare what follows, and the indentation", index + 1));
+            let hint = near.map(|index| {
+                format!("; its first line is at line {}, so compare what follows, and the indentation", index + 1)
+            });
             Err(format!("`old` is not in the file{}", hint.unwrap_or_default()))
         }
         places @ 2.. if !all => Err(format!("`old` occurs {places} times; add the lines around it, or set `all`")),

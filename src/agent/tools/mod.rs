@@ -175,11 +175,19 @@ pub fn subject(tool: &str, input: &Value) -> String {
     let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
     let words = |keys: &[&str]| {
         let values = keys.iter().filter_map(|key| input.get(key));
-        values.flat_map(|value| value.as_array().map_or_else(|| vec![word(value)], |list| list.iter().map(word).collect())).collect::<Vec<_>>()
+        values
+            .flat_map(|value| {
+                value.as_array().map_or_else(|| vec![word(value)], |list| list.iter().map(word).collect())
+            })
+            .collect::<Vec<_>>()
     };
     let length = |key: &str| input[key].as_array().map_or(0, Vec::len);
     let subject = match tool {
-        "browser" => format!("{} {}", input["steps"][0]["goto"].as_str().unwrap_or_default(), crate::text::count(length("steps"), "step")),
+        "browser" => format!(
+            "{} {}",
+            input["steps"][0]["goto"].as_str().unwrap_or_default(),
+            crate::text::count(length("steps"), "step")
+        ),
         "add_features" => crate::text::count(length("features"), "feature"),
         _ => sandbox::quote(&words(&["action", "name", "command", "args", "pattern", "path", "id"])),
     };

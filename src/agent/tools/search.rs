@@ -45,10 +45,14 @@ impl Tools {
             Err(error) => return refuse(error.to_string()),
         };
         // ripgrep's own `--glob` would bring ignored files back. Its types match names alone, and so only narrow the list.
-        let name = pattern.rsplit('/').next().filter(|name| !name.contains([':', '}']) || name.matches('{').count() == 1);
+        let name =
+            pattern.rsplit('/').next().filter(|name| !name.contains([':', '}']) || name.matches('{').count() == 1);
         let (folder, outcome) = self.ripgrep("glob", path, vec!["--files".into()], name, MAX_FILE_BYTES).await?;
         let listing = outcome.stdout.to_string();
-        let is_match = |path: &&str| matcher.is_match(path) || path.strip_prefix(&format!("{folder}/")).is_some_and(|rest| matcher.is_match(rest));
+        let is_match = |path: &&str| {
+            matcher.is_match(path)
+                || path.strip_prefix(&format!("{folder}/")).is_some_and(|rest| matcher.is_match(rest))
+        };
         let mut paths: Vec<&str> = listing.lines().filter(is_match).collect();
         paths.sort_unstable();
         Ok(Response::ok(match paths.len() {
@@ -59,19 +63,34 @@ impl Tools {
     }
 
     pub(super) async fn grep(&self, Grep { pattern, path, glob }: Grep) -> Attempt {
-        let args = ["--line-number", "--with-filename", "--max-columns=300", "--max-columns-preview", "--regexp", &pattern];
+        let args =
+            ["--line-number", "--with-filename", "--max-columns=300", "--max-columns-preview", "--regexp", &pattern];
         let name = glob.as_deref().and_then(|glob| glob.rsplit('/').next());
         let (_, outcome) = self.ripgrep("grep", path, args.map(Into::into).to_vec(), name, self.output_bytes()).await?;
         let lines = outcome.stdout.to_string();
         Ok(Response::ok(if lines.is_empty() { "[no lines match]".into() } else { lines }))
     }
 
-    async fn ripgrep(&self, tool: &str, path: Option<String>, args: Vec<String>, name: Option<&str>, limit: usize) -> Attempt<(String, Outcome)> {
+    async fn ripgrep(
+        &self,
+        tool: &str,
+        path: Option<String>,
+        args: Vec<String>,
+        name: Option<&str>,
+        limit: usize,
+    ) -> Attempt<(String, Outcome)> {
         let permit = self.authorize(Call::file(tool, path.as_deref().unwrap_or("."))).await?;
         let path = permit.call().path.clone().unwrap_or_default();
-        let only = name.filter(|name| !name.contains(':') && *name != "**").map(|name| [format!("--type-add=it:{name}"), "--type=it".into()]);
+        let only = name
+            .filter(|name| !name.contains(':') && *name != "**")
+            .map(|name| [format!("--type-add=it:{name}"), "--type=it".into()]);
         let place = (path != ".").then(|| ["--".into(), path.clone()]);
-        let argv = RIPGREP.map(Into::into).into_iter().chain(only.into_iter().flatten()).chain(args).chain(place.into_iter().flatten());
+        let argv = RIPGREP
+            .map(Into::into)
+            .into_iter()
+            .chain(only.into_iter().flatten())
+            .chain(args)
+            .chain(place.into_iter().flatten());
         let outcome = self.sandbox.search(permit, argv.collect(), limit).await?;
         // It exits with 1 when nothing matches, and with 2, silently, when some file could not be read.
         let is_quiet = outcome.stderr.bytes().is_empty() && outcome.ending.code <= 2;

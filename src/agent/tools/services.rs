@@ -179,7 +179,9 @@ impl Tools {
     async fn start_service(&self, name: &str, order: Order, old: Option<Arc<Service>>) -> Attempt {
         let Order { command, args, cwd, stdin, env, timeout_s, .. } = order;
         let permit = match (command, &old) {
-            (Some(command), _) => self.permit_for("service", &Command { command, args, cwd, env, ..Command::default() }).await?,
+            (Some(command), _) => {
+                self.permit_for("service", &Command { command, args, cwd, env, ..Command::default() }).await?
+            }
             (None, Some(old)) => self.authorize(old.permit.call().clone()).await?,
             (None, None) => return refuse("`start` needs a `command`"),
         };
@@ -201,19 +203,23 @@ impl Tools {
                 service.input.end();
             }
             loop {
-                let ports: Vec<String> = listening.next().await?.iter().filter(|port| !before.contains(port)).map(u16::to_string).collect();
+                let ports: Vec<String> =
+                    listening.next().await?.iter().filter(|port| !before.contains(port)).map(u16::to_string).collect();
                 if !ports.is_empty() {
                     tokio::time::sleep(BANNER_PATIENCE).await;
                     return Some(format!(", listening on port {}", ports.join(", ")));
                 }
             }
         };
-        let patience = timeout_s.and_then(|seconds| Duration::try_from_secs_f64(seconds.min(600.0)).ok()).unwrap_or(START_PATIENCE);
+        let patience = timeout_s
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds.min(600.0)).ok())
+            .unwrap_or(START_PATIENCE);
         let ports = tokio::select! {
             ports = tokio::time::timeout(patience, ready) => ports.ok().flatten(),
             () = service.ended() => None,
         };
         let text = format!("{}[{name}: {}{}]", service.read(), service.state(), ports.unwrap_or_default());
-        Ok(if service.exit().is_some_and(|code| code != 0) { Response::failed(text) } else { Response::ok(text) }.granted(grants))
+        Ok(if service.exit().is_some_and(|code| code != 0) { Response::failed(text) } else { Response::ok(text) }
+            .granted(grants))
     }
 }

@@ -71,7 +71,9 @@ impl Check {
         if steps.iter().any(Step::is_evaluate) {
             Some("it uses `evaluate`, which could stage the page; use only what a user can do and see")
         } else if !on_a_page.clone().any(Step::is_assertion) {
-            Some("it has no assertion after a `goto`, so it could not fail; add `expect_…` steps for what the feature promises")
+            Some(
+                "it has no assertion after a `goto`, so it could not fail; add `expect_…` steps for what the feature promises",
+            )
         } else if !on_a_page.any(|step| step.is_assertion() && !step.is_absence()) {
             Some("it asserts only that things are absent, as they are on a blank page; also assert what must be there")
         } else {
@@ -83,7 +85,10 @@ impl Check {
     pub fn hurried(&self) -> Check {
         let mut hurried = self.0.clone();
         let steps = hurried.get_mut("browser").and_then(Value::as_array_mut).into_iter().flatten();
-        for step in steps.filter_map(Value::as_object_mut).filter(|step| step.keys().any(|key| key == "click" || key == "fill" || key.starts_with("expect"))) {
+        for step in steps
+            .filter_map(Value::as_object_mut)
+            .filter(|step| step.keys().any(|key| key == "click" || key == "fill" || key.starts_with("expect")))
+        {
             step.entry("timeout_ms").or_insert(HURRIED_MS.into());
         }
         Check::try_from(hurried).unwrap_or_else(|_| self.clone())
@@ -91,7 +96,11 @@ impl Check {
 
     /// The localhost ports that it visits.
     pub fn ports(&self) -> BTreeSet<u16> {
-        let urls = self.0["browser"].as_array().into_iter().flatten().filter_map(|step| reqwest::Url::parse(step["goto"].as_str()?).ok());
+        let urls = self.0["browser"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|step| reqwest::Url::parse(step["goto"].as_str()?).ok());
         urls.filter_map(|url| url.port_or_known_default()).collect()
     }
 
@@ -128,9 +137,15 @@ async fn run_command(tools: &Tools, command: Command) -> anyhow::Result<Trial> {
         Err(Halt::Told(refusal)) => return Ok(failed(refusal.text, String::new())),
         Err(Halt::Broken(error)) => return Err(error),
     };
-    let (shown, seconds) = (permit.call().to_string(), command.timeout_s.unwrap_or(COMMAND_PATIENCE_S).clamp(1.0, 3600.0));
+    let (shown, seconds) =
+        (permit.call().to_string(), command.timeout_s.unwrap_or(COMMAND_PATIENCE_S).clamp(1.0, 3600.0));
     let stdin = command.stdin.unwrap_or_default();
-    let outcome = match tools.sandbox.run(permit, stdin.as_bytes(), Some(Duration::from_secs_f64(seconds))).await.map_err(Halt::from) {
+    let outcome = match tools
+        .sandbox
+        .run(permit, stdin.as_bytes(), Some(Duration::from_secs_f64(seconds)))
+        .await
+        .map_err(Halt::from)
+    {
         Ok(outcome) => outcome,
         Err(Halt::Told(refusal)) => return Ok(failed(refusal.text, String::new())),
         Err(Halt::Broken(error)) => return Err(error),
@@ -146,6 +161,8 @@ async fn run_command(tools: &Tools, command: Command) -> anyhow::Result<Trial> {
 impl Trial {
     /// The failure, and what was seen.
     pub fn account(&self) -> String {
-        format!("{}\n{}", self.failure.as_deref().unwrap_or("it passed"), crate::text::clip(&self.output, 12_000)).trim().into()
+        format!("{}\n{}", self.failure.as_deref().unwrap_or("it passed"), crate::text::clip(&self.output, 12_000))
+            .trim()
+            .into()
     }
 }

@@ -30,11 +30,22 @@ impl Installed {
         let entries = shelf.read_dir().ok()?.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned());
         // The rename claims it: another process may be looking too.
         let claimed = shelf.join(format!("taken-{}", fastrand::u64(..)));
-        let name = entries.filter(|name| name.starts_with(&key)).find(|name| std::fs::rename(shelf.join(name), &claimed).is_ok())?;
-        let mut places = setup.kept.iter().enumerate().map(|(index, folder)| (claimed.join(index.to_string()), checkout.join(folder)));
-        let is_moved = places.all(|(from, to)| !from.exists() || to.parent().is_some_and(is_real) && std::fs::rename(from, to).is_ok());
+        let name = entries
+            .filter(|name| name.starts_with(&key))
+            .find(|name| std::fs::rename(shelf.join(name), &claimed).is_ok())?;
+        let mut places = setup
+            .kept
+            .iter()
+            .enumerate()
+            .map(|(index, folder)| (claimed.join(index.to_string()), checkout.join(folder)));
+        let is_moved = places
+            .all(|(from, to)| !from.exists() || to.parent().is_some_and(is_real) && std::fs::rename(from, to).is_ok());
         let _ = store::remove(&claimed).await;
-        Some(Installed { key, folders: setup.kept.clone(), fingerprint: name.split('-').nth(1).filter(|_| is_moved)?.into() })
+        Some(Installed {
+            key,
+            folders: setup.kept.clone(),
+            fingerprint: name.split('-').nth(1).filter(|_| is_moved)?.into(),
+        })
     }
 
     /// Nothing may be running in the checkout.
@@ -44,7 +55,9 @@ impl Installed {
         }
         let draft = shelf.join(format!("draft-{}", fastrand::u64(..)));
         make_private(&draft)?;
-        for (index, folder) in self.folders.iter().map(|folder| checkout.join(folder)).enumerate().filter(|(_, folder)| is_real(folder)) {
+        for (index, folder) in
+            self.folders.iter().map(|folder| checkout.join(folder)).enumerate().filter(|(_, folder)| is_real(folder))
+        {
             std::fs::rename(folder, draft.join(index.to_string()))?;
         }
         std::fs::rename(draft, shelf.join(format!("{}-{}-{}", self.key, self.fingerprint, fastrand::u32(..))))?;
@@ -64,11 +77,14 @@ fn is_real(path: &Path) -> bool {
 
 /// How many files there are, and when the kernel last saw one change, which no call can set.
 async fn fingerprint(checkout: &Path, folders: &[PathBuf]) -> Option<String> {
-    let mut waiting: Vec<PathBuf> = folders.iter().map(|folder| checkout.join(folder)).filter(|folder| is_real(folder)).collect();
+    let mut waiting: Vec<PathBuf> =
+        folders.iter().map(|folder| checkout.join(folder)).filter(|folder| is_real(folder)).collect();
     let walk = move || {
         let (mut count, mut latest) = (0_u64, (0, 0));
         while let Some(folder) = waiting.pop() {
-            for entry in folder.read_dir().ok()?.flatten().filter(|entry| !CACHES.iter().any(|name| entry.file_name() == *name)) {
+            for entry in
+                folder.read_dir().ok()?.flatten().filter(|entry| !CACHES.iter().any(|name| entry.file_name() == *name))
+            {
                 match entry.metadata().ok()? {
                     file if file.is_dir() => waiting.push(entry.path()),
                     file => (count, latest) = (count + 1, latest.max((file.ctime(), file.ctime_nsec()))),

@@ -33,7 +33,13 @@ pub enum Until {
 
 impl Prover {
     /// `checks` tells which ports to wait for, and whether a browser will be needed.
-    pub async fn prepare(&mut self, site: &Site, history: &History, tree: &str, checks: &[&Check]) -> anyhow::Result<()> {
+    pub async fn prepare(
+        &mut self,
+        site: &Site,
+        history: &History,
+        tree: &str,
+        checks: &[&Check],
+    ) -> anyhow::Result<()> {
         self.clear(site).await?;
         history.check_out(tree, &self.folder).await?;
         let (shelf, files) = (site.store.path("kept"), history.files(tree).await?);
@@ -48,7 +54,8 @@ impl Prover {
             self.installed = Installed::note(&self.folder, &setup).await.filter(|_| self.trouble.is_none());
         }
         if self.trouble.is_none() && files.iter().any(|(_, path)| path == INIT) {
-            self.trouble = site.start_app(&self.tools, &checks.iter().flat_map(|check| check.ports()).collect()).await?.err();
+            self.trouble =
+                site.start_app(&self.tools, &checks.iter().flat_map(|check| check.ports()).collect()).await?.err();
         }
         Ok(())
     }
@@ -58,7 +65,10 @@ impl Prover {
         site.observe_app(&self.tools).await?;
         self.tools.reset().await;
         self.trouble = None;
-        self.tools.sandbox.run(Permit::to_write(Call::exec(["find", "/tmp", "-mindepth", "1", "-delete"])), &[], None).await?;
+        self.tools
+            .sandbox
+            .run(Permit::to_write(Call::exec(["find", "/tmp", "-mindepth", "1", "-delete"])), &[], None)
+            .await?;
         self.tools.sandbox.quiet().await;
         if let Some(installed) = self.installed.take() {
             installed.shelve(&site.store.path("kept"), &self.folder).await?;
@@ -71,7 +81,8 @@ impl Prover {
         let mut trial = check.run(&self.tools, &mut tab, detail).await?;
         self.tabs.borrow_mut().extend(tab);
         if trial.failure.is_some() {
-            let log = self.tools.services.get(APP).map(|app| (app.state(), app.read())).filter(|(_, log)| !log.is_empty());
+            let log =
+                self.tools.services.get(APP).map(|app| (app.state(), app.read())).filter(|(_, log)| !log.is_empty());
             let log = log.map(|(state, log)| format!("The app ({state}) wrote:\n{}", crate::text::clip(&log, 3000)));
             trial.output.extend(self.trouble.clone().or(log).map(|about| format!("\n{about}")));
         }
@@ -88,7 +99,11 @@ impl Prover {
             let lane = async || {
                 while let Some(entry) = next() {
                     let trial = self.try_check(&entry.1, Detail::Verdict).await?;
-                    if trial.failure.is_some() { reds.borrow_mut().push(entry) } else { greens.borrow_mut().push((entry.0, trial)) }
+                    if trial.failure.is_some() {
+                        reds.borrow_mut().push(entry)
+                    } else {
+                        greens.borrow_mut().push((entry.0, trial))
+                    }
                 }
                 anyhow::Ok(())
             };
@@ -133,14 +148,26 @@ impl Provers {
             Some(prover) => prover,
             None => {
                 let folder = self.folder.join(self.made.replace(self.made.get() + 1).to_string());
-                Prover { tools: site.open(&folder).await?, folder, installed: None, tabs: RefCell::default(), trouble: None }
+                Prover {
+                    tools: site.open(&folder).await?,
+                    folder,
+                    installed: None,
+                    tabs: RefCell::default(),
+                    trouble: None,
+                }
             }
         };
         Ok(Lease { pool: self, prover: vec![prover] })
     }
 
     /// A prover with this commit running.
-    pub async fn at(&self, site: &Site, history: &History, commit: &str, checks: &[&Check]) -> anyhow::Result<Lease<'_>> {
+    pub async fn at(
+        &self,
+        site: &Site,
+        history: &History,
+        commit: &str,
+        checks: &[&Check],
+    ) -> anyhow::Result<Lease<'_>> {
         let mut prover = self.lease(site).await?;
         prover.prepare(site, history, &history.tree(commit).await?, checks).await?;
         Ok(prover)

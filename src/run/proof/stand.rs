@@ -21,17 +21,32 @@ pub struct Stand {
 impl Stand {
     pub async fn open(site: Site, revision: &str) -> anyhow::Result<Stand> {
         Git::require().await?;
-        let origin = Origin::find(&site.project).await?.context("the project is not a git repository: `harness run` makes it one")?;
-        let commit = origin.git.resolve(&format!("{revision}^{{commit}}")).await.with_context(|| format!("there is no commit `{revision}`"))?;
+        let origin = Origin::find(&site.project)
+            .await?
+            .context("the project is not a git repository: `harness run` makes it one")?;
+        let commit = origin
+            .git
+            .resolve(&format!("{revision}^{{commit}}"))
+            .await
+            .with_context(|| format!("there is no commit `{revision}`"))?;
         sandbox::state::make_private(site.store.folder())?;
         let folder = tempfile::Builder::new().prefix("stand-").tempdir_in(site.store.folder())?;
         let history = History::open(&folder.path().join("work.git"), &origin, site.machine.author()).await?;
         let list = FeatureList::parse(&history.read(&commit, FEATURE_LIST).await.unwrap_or_default())?;
-        Ok(Stand { commit, list, site, history, provers: Provers::new(folder.path().join("checkouts")), _folder: folder })
+        Ok(Stand {
+            commit,
+            list,
+            site,
+            history,
+            provers: Provers::new(folder.path().join("checkouts")),
+            _folder: folder,
+        })
     }
 
     pub async fn start(&self, checks: &[(usize, Check)]) -> anyhow::Result<impl Deref<Target = Prover>> {
-        self.provers.at(&self.site, &self.history, &self.commit, &checks.iter().map(|(_, check)| check).collect::<Vec<_>>()).await
+        self.provers
+            .at(&self.site, &self.history, &self.commit, &checks.iter().map(|(_, check)| check).collect::<Vec<_>>())
+            .await
     }
 
     pub async fn close(&self) {

@@ -32,13 +32,21 @@ impl Git {
     pub fn users(folder: &Path) -> Git {
         let owner = folder.metadata().ok().map(|folder| (folder.uid(), folder.gid()));
         let user = owner.filter(|(uid, _)| rustix::process::geteuid().is_root() && *uid != 0);
-        let is_setting = |name: &OsString| ["HOME", "XDG_CONFIG_HOME"].iter().any(|it| name == it) || name.to_string_lossy().starts_with("GIT_CONFIG");
-        Git { folder: folder.into(), user, env: std::env::vars_os().filter(|(name, _)| user.is_none() && is_setting(name)).collect() }
+        let is_setting = |name: &OsString| {
+            ["HOME", "XDG_CONFIG_HOME"].iter().any(|it| name == it) || name.to_string_lossy().starts_with("GIT_CONFIG")
+        };
+        Git {
+            folder: folder.into(),
+            user,
+            env: std::env::vars_os().filter(|(name, _)| user.is_none() && is_setting(name)).collect(),
+        }
     }
 
     /// In a bare repository of ours, with no settings at all, so that no filter is there for an attribute to name.
     pub fn bare(folder: &Path) -> Git {
-        Git { folder: folder.into(), user: None, env: Vec::new() }.with("GIT_DIR", folder).with("GIT_CONFIG_NOSYSTEM", "1")
+        Git { folder: folder.into(), user: None, env: Vec::new() }
+            .with("GIT_DIR", folder)
+            .with("GIT_CONFIG_NOSYSTEM", "1")
     }
 
     pub fn with(&self, name: &str, value: impl Into<OsString>) -> Git {
@@ -114,7 +122,11 @@ impl Git {
             let words: Vec<&str> = std::str::from_utf8(pair[0]).ok()?.trim_start_matches(':').split(' ').collect();
             let entry = |mode: &str, id: &str| (mode != "000000").then(|| Entry { mode: mode.into(), id: id.into() });
             let [old_mode, new_mode, old, new, _] = words[..] else { return None };
-            Some(Change { path: String::from_utf8_lossy(pair[1]).into(), old: entry(old_mode, old), new: entry(new_mode, new) })
+            Some(Change {
+                path: String::from_utf8_lossy(pair[1]).into(),
+                old: entry(old_mode, old),
+                new: entry(new_mode, new),
+            })
         });
         Ok(changes.collect())
     }

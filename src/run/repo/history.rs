@@ -36,7 +36,10 @@ impl History {
         let git = Git::bare(folder).by(author);
         let format = format!("--object-format={}", origin.git.run(&["rev-parse", "--show-object-format"]).await?);
         git.run(&["init", "--quiet", "--bare", "--template=", &format]).await?;
-        std::fs::write(folder.join("objects/info/alternates"), origin.path("objects").await?.as_os_str().as_encoded_bytes())?;
+        std::fs::write(
+            folder.join("objects/info/alternates"),
+            origin.path("objects").await?.as_os_str().as_encoded_bytes(),
+        )?;
         make_private(&folder.join("info"))?;
         // Sessions that run side by side all append to the notes.
         std::fs::write(folder.join("info/attributes"), format!("{} merge=union\n", crate::run::NOTES))?;
@@ -87,12 +90,16 @@ impl History {
 
     pub async fn log(&self, commit: &str) -> String {
         let place = if self.prefix.is_empty() { "." } else { &self.prefix };
-        self.git.ask(&["log", "--max-count=15", "--format=%h %<(100,trunc)%s", commit, "--", place]).await.unwrap_or_default()
+        self.git
+            .ask(&["log", "--max-count=15", "--format=%h %<(100,trunc)%s", commit, "--", place])
+            .await
+            .unwrap_or_default()
     }
 
     /// The commits after `from` up to `to`, oldest first.
     pub async fn between(&self, from: &str, to: &str) -> anyhow::Result<Vec<String>> {
-        let listing = self.git.run(&["rev-list", "--first-parent", "--reverse", MAX_COMMITS, to, &format!("^{from}")]).await?;
+        let listing =
+            self.git.run(&["rev-list", "--first-parent", "--reverse", MAX_COMMITS, to, &format!("^{from}")]).await?;
         Ok(listing.lines().map(Into::into).collect())
     }
 
@@ -117,32 +124,61 @@ impl History {
     }
 
     pub async fn commit(&self, tree: &str, parents: &[&str], message: &str) -> anyhow::Result<String> {
-        let args: Vec<&str> = ["commit-tree", tree].into_iter().chain(parents.iter().flat_map(|parent| ["-p", parent])).collect();
+        let args: Vec<&str> =
+            ["commit-tree", tree].into_iter().chain(parents.iter().flat_map(|parent| ["-p", parent])).collect();
         self.git.fed(&args, format!("{}\n", message.trim()).as_bytes()).await
     }
 
     /// A commit on `parent` that sets files to these blobs. The same arguments give the same commit when `date` is set.
-    pub async fn set_files(&self, parent: &str, blobs: &[(&str, String)], message: &str, date: Option<&str>) -> anyhow::Result<String> {
-        let change = |(path, id): &(&str, String)| Change { path: path.to_string(), old: None, new: Some(Entry { mode: "100644".into(), id: id.clone() }) };
+    pub async fn set_files(
+        &self,
+        parent: &str,
+        blobs: &[(&str, String)],
+        message: &str,
+        date: Option<&str>,
+    ) -> anyhow::Result<String> {
+        let change = |(path, id): &(&str, String)| Change {
+            path: path.to_string(),
+            old: None,
+            new: Some(Entry { mode: "100644".into(), id: id.clone() }),
+        };
         let tree = self.change(parent, blobs.iter().map(change).collect()).await?;
-        date.map_or(self.git.clone(), |date| self.dated(date)).run(&["commit-tree", &tree, "-p", parent, "-m", message]).await
+        date.map_or(self.git.clone(), |date| self.dated(date))
+            .run(&["commit-tree", &tree, "-p", parent, "-m", message])
+            .await
     }
 
     /// Remakes the agent's commits up to `tip` on `start`. Returns the last, and the paths whose changes were left out.
-    pub async fn adopt(&self, start: &str, tip: &str, is_guarded: impl Fn(&Path) -> bool) -> anyhow::Result<(String, Vec<String>)> {
+    pub async fn adopt(
+        &self,
+        start: &str,
+        tip: &str,
+        is_guarded: impl Fn(&Path) -> bool,
+    ) -> anyhow::Result<(String, Vec<String>)> {
         let inner = self.inner(start).await?;
-        let (mut last, mut last_tree) = (start.to_owned(), self.git.run(&["rev-parse", &format!("{start}^{{tree}}")]).await?);
+        let (mut last, mut last_tree) =
+            (start.to_owned(), self.git.run(&["rev-parse", &format!("{start}^{{tree}}")]).await?);
         let mut held = Vec::new();
         for commit in self.between(&inner, tip).await? {
             let is_held = |change: &Change| {
-                let is_repository = [&change.old, &change.new].into_iter().flatten().any(|entry| entry.mode == "160000");
-                is_repository || change.path.contains(|c: char| c.is_control() || c == '\u{fffd}') || is_guarded(Path::new(&change.path))
+                let is_repository =
+                    [&change.old, &change.new].into_iter().flatten().any(|entry| entry.mode == "160000");
+                is_repository
+                    || change.path.contains(|c: char| c.is_control() || c == '\u{fffd}')
+                    || is_guarded(Path::new(&change.path))
             };
-            let (guarded, mut changes): (Vec<_>, Vec<_>) = self.git.changes(&inner, &commit).await?.into_iter().partition(is_held);
+            let (guarded, mut changes): (Vec<_>, Vec<_>) =
+                self.git.changes(&inner, &commit).await?.into_iter().partition(is_held);
             // A file in place of a folder would push a guarded file out with it.
-            changes.retain(|change| !guarded.iter().any(|it| it.old.is_some() && Path::new(&it.path).starts_with(&change.path)));
+            changes.retain(|change| {
+                !guarded.iter().any(|it| it.old.is_some() && Path::new(&it.path).starts_with(&change.path))
+            });
             for change in changes.iter_mut().filter(|change| change.path == crate::run::INIT) {
-                change.new.iter_mut().filter(|entry| entry.mode == "100644").for_each(|entry| entry.mode = "100755".into());
+                change
+                    .new
+                    .iter_mut()
+                    .filter(|entry| entry.mode == "100644")
+                    .for_each(|entry| entry.mode = "100755".into());
             }
             held = guarded.into_iter().map(|change| change.path).collect();
             let tree = self.change(start, changes).await?;
@@ -160,9 +196,22 @@ impl History {
 
     /// The merged tree, and the files that conflict in it.
     pub async fn merge(&self, ours: &str, theirs: &str) -> anyhow::Result<(String, Vec<String>)> {
-        let args = ["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", "--allow-unrelated-histories", ours, theirs];
+        let args = [
+            "merge-tree",
+            "--write-tree",
+            "-z",
+            "--name-only",
+            "--no-messages",
+            "--allow-unrelated-histories",
+            ours,
+            theirs,
+        ];
         let output = self.git.output(&args, &[]).await?;
-        let answer = if output.status.code() == Some(1) && !output.stdout.is_empty() { output.stdout } else { succeeded("merge-tree", output)? };
+        let answer = if output.status.code() == Some(1) && !output.stdout.is_empty() {
+            output.stdout
+        } else {
+            succeeded("merge-tree", output)?
+        };
         let answer = String::from_utf8_lossy(&answer);
         let mut fields = answer.split('\0').filter(|field| !field.is_empty());
         let tree = fields.next().context("git merge-tree made no tree")?.into();
@@ -190,9 +239,11 @@ impl History {
 
     /// Starts to write a pack of what `want` needs beyond `have`.
     pub async fn pack(&self, want: &str, have: Option<&str>) -> anyhow::Result<Child> {
-        let mut child = self.git.command(&["pack-objects", "--revs", "--stdout", "--quiet"]).kill_on_drop(true).spawn()?;
+        let mut child =
+            self.git.command(&["pack-objects", "--revs", "--stdout", "--quiet"]).kill_on_drop(true).spawn()?;
         let revisions = format!("{want}\n{}", have.map(|have| format!("^{have}\n")).unwrap_or_default());
-        tokio::io::AsyncWriteExt::write_all(&mut child.stdin.take().context("git has no input")?, revisions.as_bytes()).await?;
+        tokio::io::AsyncWriteExt::write_all(&mut child.stdin.take().context("git has no input")?, revisions.as_bytes())
+            .await?;
         Ok(child)
     }
 

@@ -13,13 +13,24 @@ const BUSY_SIGNS: [&str; 4] = ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", 
 
 /// `imported` holds blobs of the user's own edits that `to` has taken in. `journal` exists while files are changing.
 /// The inner error says what is in the way.
-pub async fn fast_forward(origin: &Origin, from: &str, to: &str, imported: &[String], journal: &Path) -> anyhow::Result<Result<(), String>> {
+pub async fn fast_forward(
+    origin: &Origin,
+    from: &str,
+    to: &str,
+    imported: &[String],
+    journal: &Path,
+) -> anyhow::Result<Result<(), String>> {
     let (git, lock) = (&origin.git, origin.path("index.lock").await?);
     let began = journal.metadata().and_then(|journal| journal.modified()).ok();
     let is_mending = began.is_some() && std::fs::read_to_string(journal).is_ok_and(|target| target == to);
     if lock.exists() {
         tokio::time::sleep(LOCK_PATIENCE).await;
-        let age = lock.metadata().and_then(|lock| lock.modified()).ok().zip(began).and_then(|(made, began)| made.duration_since(began).ok());
+        let age = lock
+            .metadata()
+            .and_then(|lock| lock.modified())
+            .ok()
+            .zip(began)
+            .and_then(|(made, began)| made.duration_since(began).ok());
         if is_mending && age.is_some_and(|age| age < 30 * LOCK_PATIENCE) {
             let _ = std::fs::remove_file(&lock);
         }
@@ -34,13 +45,19 @@ pub async fn fast_forward(origin: &Origin, from: &str, to: &str, imported: &[Str
     sandbox::state::write_atomically(journal, to.as_bytes())?;
     for change in changes.iter().filter(|change| change.new.is_none()) {
         // A folder above it may have become a link or a file already, in the landing that is being mended.
-        if blocking_ancestor(&origin.top, &change.path).is_none() && std::fs::remove_file(origin.top.join(&change.path)).is_ok() {
-            let mut folders = Path::new(&change.path).ancestors().skip(1).take_while(|folder| !Path::new(&origin.prefix).starts_with(folder));
+        if blocking_ancestor(&origin.top, &change.path).is_none()
+            && std::fs::remove_file(origin.top.join(&change.path)).is_ok()
+        {
+            let mut folders = Path::new(&change.path)
+                .ancestors()
+                .skip(1)
+                .take_while(|folder| !Path::new(&origin.prefix).starts_with(folder));
             let _ = folders.try_for_each(|folder| std::fs::remove_dir(origin.top.join(folder)));
         }
     }
     git.stage(&changes).await?;
-    let written: String = changes.iter().filter(|change| change.new.is_some()).flat_map(|change| [&change.path, "\0"]).collect();
+    let written: String =
+        changes.iter().filter(|change| change.new.is_some()).flat_map(|change| [&change.path, "\0"]).collect();
     git.fed(&["checkout-index", "--force", "--index", "-z", "--stdin"], written.as_bytes()).await?;
     git.run(&["update-ref", "-m", "harness: land", "HEAD", to, from]).await?;
     std::fs::remove_file(journal)?;
@@ -49,14 +66,21 @@ pub async fn fast_forward(origin: &Origin, from: &str, to: &str, imported: &[Str
 
 /// The first path at which something of the user's would be lost. Content is compared, as `git status` passes over
 /// ignored files and those marked as unchanged.
-async fn obstacle(origin: &Origin, changes: &[Change], imported: &[String], is_mending: bool) -> anyhow::Result<Option<String>> {
+async fn obstacle(
+    origin: &Origin,
+    changes: &[Change],
+    imported: &[String],
+    is_mending: bool,
+) -> anyhow::Result<Option<String>> {
     let (git, top) = (&origin.git, &origin.top);
     let index = git.run(&["ls-files", "--stage", "-z"]).await?;
     let entries = index.split_terminator('\0').filter_map(|entry| entry.split_once('\t'));
-    let staged: HashMap<&str, &str> = entries.filter_map(|(about, path)| Some((path, about.split(' ').nth(1)?))).collect();
+    let staged: HashMap<&str, &str> =
+        entries.filter_map(|(about, path)| Some((path, about.split(' ').nth(1)?))).collect();
     let changed: HashSet<&Path> = changes.iter().map(|change| Path::new(&change.path)).collect();
     let is_known = |change: &Change, id: &str| {
-        [&change.old, &change.new].into_iter().flatten().any(|entry| entry.id == id) || imported.iter().any(|blob| blob == id)
+        [&change.old, &change.new].into_iter().flatten().any(|entry| entry.id == id)
+            || imported.iter().any(|blob| blob == id)
     };
     let mut files = Vec::new();
     for change in changes {
@@ -86,7 +110,10 @@ async fn obstacle(origin: &Origin, changes: &[Change], imported: &[String], is_m
         // A file that was committed with CRLF before conversion was switched on is the same only byte for byte.
         let is_same = is_known(change, &git.run(&["hash-object", "--no-filters", "--", &change.path]).await?);
         let is_cut_short = match change.new.as_ref().filter(|_| is_mending) {
-            Some(new) => git.bytes(&["cat-file", "blob", &new.id], &[]).await?.starts_with(&std::fs::read(top.join(&change.path))?),
+            Some(new) => git
+                .bytes(&["cat-file", "blob", &new.id], &[])
+                .await?
+                .starts_with(&std::fs::read(top.join(&change.path))?),
             None => false,
         };
         if !is_same && !is_cut_short {
@@ -98,7 +125,11 @@ async fn obstacle(origin: &Origin, changes: &[Change], imported: &[String], is_m
 
 /// The highest thing above `path` that is there, and is no folder.
 fn blocking_ancestor<'a>(top: &Path, path: &'a str) -> Option<&'a Path> {
-    Path::new(path).ancestors().skip(1).filter(|above| top.join(above).symlink_metadata().is_ok_and(|it| !it.is_dir())).last()
+    Path::new(path)
+        .ancestors()
+        .skip(1)
+        .filter(|above| top.join(above).symlink_metadata().is_ok_and(|it| !it.is_dir()))
+        .last()
 }
 
 /// Whether `folder` is one, and every file in it is among `changed`.

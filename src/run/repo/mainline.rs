@@ -41,11 +41,28 @@ pub struct Good {
 }
 
 impl Mainline {
-    pub async fn open(origin: Origin, history: History, chosen: Option<&str>, spec: PathBuf, journal: PathBuf, events: Events) -> anyhow::Result<Mainline> {
+    pub async fn open(
+        origin: Origin,
+        history: History,
+        chosen: Option<&str>,
+        spec: PathBuf,
+        journal: PathBuf,
+        events: Events,
+    ) -> anyhow::Result<Mainline> {
         let branch = origin.branch().await;
         let chosen = chosen.filter(|chosen| Some(*chosen) != branch.as_deref());
         let waiting_branch = origin.waiting_branch(chosen, branch.as_deref()).await?;
-        Ok(Mainline { origin, history, branch, waiting_branch, is_apart: chosen.is_some(), spec, journal, known: RefCell::default(), events })
+        Ok(Mainline {
+            origin,
+            history,
+            branch,
+            waiting_branch,
+            is_apart: chosen.is_some(),
+            spec,
+            journal,
+            known: RefCell::default(),
+            events,
+        })
     }
 
     async fn head(&self) -> anyhow::Result<String> {
@@ -57,8 +74,12 @@ impl Mainline {
         let list = self.origin.top.join(&self.origin.prefix).join(FEATURE_LIST);
         // After a switch of branch, the files on disk are not this branch's.
         let is_here = self.origin.branch().await == self.branch;
-        let read = |path: &PathBuf, limit| (is_here && path.is_file()).then(|| text::read_bytes(path, limit)).transpose();
-        let files = [read(&self.spec, MAX_SPEC_BYTES)?, if list.is_symlink() { None } else { read(&list, FeatureList::MAX_BYTES)? }];
+        let read =
+            |path: &PathBuf, limit| (is_here && path.is_file()).then(|| text::read_bytes(path, limit)).transpose();
+        let files = [
+            read(&self.spec, MAX_SPEC_BYTES)?,
+            if list.is_symlink() { None } else { read(&list, FeatureList::MAX_BYTES)? },
+        ];
         let (head, waiting) = tokio::join!(self.head(), self.origin.tip(&self.waiting_branch));
         let sources = Sources { head: head?, waiting, files };
         if let Some((_, good)) = self.known.borrow().as_ref().filter(|(known, _)| *known == sources) {
@@ -69,7 +90,8 @@ impl Mainline {
             Some(waiting) => self.join(waiting, &users).await?,
             None => users,
         };
-        let list = self.history.read(&commit, FEATURE_LIST).await.map(|bytes| FeatureList::parse(&bytes)).transpose()?;
+        let list =
+            self.history.read(&commit, FEATURE_LIST).await.map(|bytes| FeatureList::parse(&bytes)).transpose()?;
         let good = Rc::new(Good { commit, list: list.unwrap_or_default(), imported });
         self.known.replace(Some((sources, good.clone())));
         Ok(good)
@@ -83,7 +105,8 @@ impl Mainline {
             if let Some(broken) = (name == FEATURE_LIST).then(|| FeatureList::parse(bytes).err()).flatten() {
                 // It is perhaps being edited. Landing will not overwrite it.
                 self.known.borrow().as_ref().map_or(Err(broken), |_| Ok(()))?;
-                self.events.notice(format!("{FEATURE_LIST} is not valid as it is now; going on with the last commit's"));
+                self.events
+                    .notice(format!("{FEATURE_LIST} is not valid as it is now; going on with the last commit's"));
                 continue;
             }
             let path = format!("{}{name}", self.origin.prefix);
@@ -97,7 +120,10 @@ impl Mainline {
         }
         let message = format!("Take in {}", blobs.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(" and "));
         let date = git.run(&["log", "--max-count=1", "--no-show-signature", "--format=%cI", head]).await?;
-        Ok((self.history.set_files(head, &blobs, &message, Some(&date)).await?, blobs.into_iter().map(|(_, id)| id).collect()))
+        Ok((
+            self.history.set_files(head, &blobs, &message, Some(&date)).await?,
+            blobs.into_iter().map(|(_, id)| id).collect(),
+        ))
     }
 
     async fn join(&self, waiting: &str, users: &str) -> anyhow::Result<String> {
@@ -113,7 +139,9 @@ impl Mainline {
             return self.history.commit(&tree, &[waiting, users], "Merge the user's commits").await;
         }
         let (files, branch) = (conflicts.join(", "), &self.waiting_branch);
-        self.events.notice(format!("your changes conflict with the work on `{branch}` in {files}; it goes on without them until you merge"));
+        self.events.notice(format!(
+            "your changes conflict with the work on `{branch}` in {files}; it goes on without them until you merge"
+        ));
         Ok(waiting.into())
     }
 
@@ -128,9 +156,13 @@ impl Mainline {
         }
         match waiting.zip(self.origin.branch().await.filter(|current| current == branch)) {
             // The user has checked it out, to look at the work.
-            Some((from, _)) => landing::fast_forward(&self.origin, &from, commit, &[], &self.journal).await?.map_err(|why| {
-                anyhow::anyhow!("`{branch}` is checked out and cannot be moved, as {why}: commit that, or switch branch")
-            })?,
+            Some((from, _)) => {
+                landing::fast_forward(&self.origin, &from, commit, &[], &self.journal).await?.map_err(|why| {
+                    anyhow::anyhow!(
+                        "`{branch}` is checked out and cannot be moved, as {why}: commit that, or switch branch"
+                    )
+                })?
+            }
             None => drop(git.run(&["branch", "--force", "--no-track", branch, commit]).await?),
         }
         self.land(&good.imported).await
@@ -138,7 +170,9 @@ impl Mainline {
 
     /// Lands what waits, if the way is clear by now. This also mends a landing that was killed.
     pub async fn catch_up(&self) -> anyhow::Result<Option<(String, (String, Option<String>))>> {
-        let Some(waiting) = self.origin.tip(&self.waiting_branch).await.filter(|_| !self.is_apart) else { return Ok(None) };
+        let Some(waiting) = self.origin.tip(&self.waiting_branch).await.filter(|_| !self.is_apart) else {
+            return Ok(None);
+        };
         if let landed @ (_, None) = self.land(&[]).await? {
             return Ok(Some((waiting, landed)));
         }
@@ -148,7 +182,8 @@ impl Mainline {
 
     async fn land(&self, imported: &[String]) -> anyhow::Result<(String, Option<String>)> {
         let (git, waits) = (&self.origin.git, |why: &str| Ok((self.waiting_branch.clone(), Some(why.to_owned()))));
-        let (head, work) = (self.head().await?, self.origin.tip(&self.waiting_branch).await.context("the waiting branch is gone")?);
+        let (head, work) =
+            (self.head().await?, self.origin.tip(&self.waiting_branch).await.context("the waiting branch is gone")?);
         let branch = match &self.branch {
             _ if self.is_apart => return waits("--branch keeps it there"),
             Some(branch) if self.origin.branch().await == self.branch => branch,

@@ -22,17 +22,27 @@ impl Origin {
             other => other?,
         };
         let top = Path::new(&answer).canonicalize()?;
-        let inner = project.strip_prefix(&top).ok().and_then(Path::to_str).context("the project's path is not UTF-8")?;
+        let inner =
+            project.strip_prefix(&top).ok().and_then(Path::to_str).context("the project's path is not UTF-8")?;
         let is_home = std::env::home_dir().is_some_and(|home| home.starts_with(&top));
-        let is_ignored = async || git.with("GIT_LITERAL_PATHSPECS", "0").ask(&["check-ignore", "--quiet", "."]).await.is_some();
+        let is_ignored =
+            async || git.with("GIT_LITERAL_PATHSPECS", "0").ask(&["check-ignore", "--quiet", "."]).await.is_some();
         if !inner.is_empty() && (is_home || is_ignored().await) {
             return Ok(None);
         }
-        Ok(Some(Origin { git: Git::users(&top), prefix: if inner.is_empty() { String::new() } else { format!("{inner}/") }, top }))
+        Ok(Some(Origin {
+            git: Git::users(&top),
+            prefix: if inner.is_empty() { String::new() } else { format!("{inner}/") },
+            top,
+        }))
     }
 
     /// Makes the project a repository with a commit, if it is not one yet. `is_hidden` adds to the secret files.
-    pub async fn establish(project: &Path, author: (&str, &str), is_hidden: impl Fn(&Path) -> bool) -> anyhow::Result<Origin> {
+    pub async fn establish(
+        project: &Path,
+        author: (&str, &str),
+        is_hidden: impl Fn(&Path) -> bool,
+    ) -> anyhow::Result<Origin> {
         let origin = match Origin::find(project).await? {
             Some(origin) => origin,
             None => {
@@ -50,7 +60,8 @@ impl Origin {
 
     async fn commit_first(&self, author: (&str, &str), is_hidden: impl Fn(&Path) -> bool) -> anyhow::Result<()> {
         let place = format!("./{}", self.prefix);
-        let files = self.git.run(&["ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", &place]).await?;
+        let files =
+            self.git.run(&["ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", &place]).await?;
         let is_private = |file: &&str| {
             let inner = Path::new(file.strip_prefix(&self.prefix).unwrap_or(file));
             is_secret(inner) || is_hidden(inner)
@@ -61,12 +72,19 @@ impl Origin {
             // So that the user's own `git add -A` leaves them out too.
             let path = self.path("info/exclude").await?;
             let lines = private.iter().map(|file| format!("\n/{}", globset::escape(file)));
-            std::fs::write(&path, std::fs::read_to_string(&path).unwrap_or_default() + &lines.collect::<String>() + "\n")?;
+            std::fs::write(
+                &path,
+                std::fs::read_to_string(&path).unwrap_or_default() + &lines.collect::<String>() + "\n",
+            )?;
         }
         let list = |files: Vec<&str>| files.iter().flat_map(|file| [file, "\0"]).collect::<String>();
         self.git.fed(&["update-index", "--force-remove", "-z", "--stdin"], list(private).as_bytes()).await?;
         self.git.fed(&["update-index", "--add", "--remove", "-z", "--stdin"], list(public).as_bytes()).await?;
-        self.git.by(author).run(&["commit", "--quiet", "--allow-empty", "--no-verify", "--message", "Start the project"]).await.map(drop)
+        self.git
+            .by(author)
+            .run(&["commit", "--quiet", "--allow-empty", "--no-verify", "--message", "Start the project"])
+            .await
+            .map(drop)
     }
 
     /// A file in git's own folder.
@@ -85,7 +103,8 @@ impl Origin {
 
     /// Where work waits when it cannot land on `branch`.
     pub async fn waiting_branch(&self, chosen: Option<&str>, branch: Option<&str>) -> anyhow::Result<String> {
-        let folder: String = self.prefix.trim_end_matches('/').chars().map(|c| if c.is_alphanumeric() { c } else { '-' }).collect();
+        let folder: String =
+            self.prefix.trim_end_matches('/').chars().map(|c| if c.is_alphanumeric() { c } else { '-' }).collect();
         let usual = ["harness", &folder, branch.unwrap_or("detached")].into_iter().filter(|part| !part.is_empty());
         let name = chosen.map_or_else(|| usual.collect::<Vec<_>>().join("-"), Into::into);
         if name.starts_with('-') || self.git.ask(&["check-ref-format", &format!("refs/heads/{name}")]).await.is_none() {
@@ -97,9 +116,12 @@ impl Origin {
     /// The hooks folder, and the files that the hooks in it link to.
     pub async fn hooks(&self) -> Vec<PathBuf> {
         let configured = Git::users(&self.top).output(&["config", "--get-all", "--path", "core.hooksPath"], &[]).await;
-        let configured = String::from_utf8_lossy(&configured.map(|output| output.stdout).unwrap_or_default()).into_owned();
-        let common = self.git.ask(&["rev-parse", "--git-common-dir"]).await.map(|common| self.top.join(common).join("hooks"));
-        let folders: Vec<PathBuf> = configured.lines().map(|path| normalize(&self.top.join(path))).chain(common).collect();
+        let configured =
+            String::from_utf8_lossy(&configured.map(|output| output.stdout).unwrap_or_default()).into_owned();
+        let common =
+            self.git.ask(&["rev-parse", "--git-common-dir"]).await.map(|common| self.top.join(common).join("hooks"));
+        let folders: Vec<PathBuf> =
+            configured.lines().map(|path| normalize(&self.top.join(path))).chain(common).collect();
         let hooks = folders.iter().flat_map(|folder| folder.read_dir().into_iter().flatten().flatten());
         let targets: Vec<PathBuf> = hooks.filter_map(|hook| hook.path().canonicalize().ok()).collect();
         [folders, targets].concat()

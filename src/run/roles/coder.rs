@@ -15,8 +15,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-const RESUMED: &str = "An earlier session on this feature was cut short. What it had done is in the project, and may be half finished.";
-const UNPROVEN: &str = "The list marks this feature as passing, and it has no check. Try it, mend it if need be, and give it one.";
+const RESUMED: &str =
+    "An earlier session on this feature was cut short. What it had done is in the project, and may be half finished.";
+const UNPROVEN: &str =
+    "The list marks this feature as passing, and it has no check. Try it, mend it if need be, and give it one.";
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -36,8 +38,16 @@ pub(super) struct Coder<'a> {
     began: Timestamp,
 }
 
-pub async fn code(run: &Run, workspace: &Workspace, list: &FeatureList, id: usize, work: &Work, is_resumed: bool) -> anyhow::Result<End> {
-    let (history, feature) = (&run.mainline.history, list.get(id).ok_or_else(|| anyhow::anyhow!("feature {id} is gone"))?);
+pub async fn code(
+    run: &Run,
+    workspace: &Workspace,
+    list: &FeatureList,
+    id: usize,
+    work: &Work,
+    is_resumed: bool,
+) -> anyhow::Result<End> {
+    let (history, feature) =
+        (&run.mainline.history, list.get(id).ok_or_else(|| anyhow::anyhow!("feature {id} is gone"))?);
     let key = feature.key();
     let (app, [spec_text, guide, notes], log) =
         tokio::join!(workspace.start(&run.site, history, &work.tip), run.papers(&work.tip), history.log(&work.tip));
@@ -47,7 +57,12 @@ pub async fn code(run: &Run, workspace: &Workspace, list: &FeatureList, id: usiz
         format!("Its check passed once, and has since failed on code that had landed. Find out whether the app or the check is unreliable, \
                  mend that, and pass it again.\nThe check: {check}\nThe failure: {failure}")
     });
-    let earlier = [flaky, standing.last_words, is_resumed.then(|| RESUMED.into()), (feature.passes && !feature.is_proven()).then(|| UNPROVEN.into())];
+    let earlier = [
+        flaky,
+        standing.last_words,
+        is_resumed.then(|| RESUMED.into()),
+        (feature.passes && !feature.is_proven()).then(|| UNPROVEN.into()),
+    ];
     let facts = [
         ("spec", spec_text.as_str()),
         ("project_instructions", &guide),
@@ -59,11 +74,23 @@ pub async fn code(run: &Run, workspace: &Workspace, list: &FeatureList, id: usiz
         ("earlier", &text::clip(&earlier.into_iter().flatten().collect::<Vec<_>>().join("\n\n"), 12_000)),
         ("trouble", work.trouble.as_deref().unwrap_or_default()),
     ];
-    let block = spec::<Blocking>("block_feature", "Sets a feature aside because it needs something that only the user can give.");
+    let block = spec::<Blocking>(
+        "block_feature",
+        "Sets a feature aside because it needs something that only the user can give.",
+    );
     let specs = [workspace.tools.specs().await?, vec![listing::spec(), pass::spec(), block]].concat();
-    let post = Post { role: Role::Coder, worker: workspace.index, feature: Some(id), key: &key, title: feature.title(), attempt: standing.sessions + 1 };
+    let post = Post {
+        role: Role::Coder,
+        worker: workspace.index,
+        feature: Some(id),
+        key: &key,
+        title: feature.title(),
+        attempt: standing.sessions + 1,
+    };
     let (mut session, _) = run.session(post, &workspace.tools, specs)?;
-    session.allow(run.options.max_feature_cost_usd.map_or(f64::INFINITY, |cap| cap - (standing.cost_usd - standing.forgiven_usd)));
+    session.allow(
+        run.options.max_feature_cost_usd.map_or(f64::INFINITY, |cap| cap - (standing.cost_usd - standing.forgiven_usd)),
+    );
     let mut coder = Coder { run, workspace, list, key: &key, work, began: Timestamp::now() };
     session.work(vec![Part::Text(run.prompts.message(Prompt::Coding, &facts))], &mut coder).await
 }
@@ -73,7 +100,9 @@ impl Extra for Coder<'_> {
         Some(conclude(match tool {
             "pass_feature" => Box::pin(self.pass(input)).await,
             "block_feature" => self.block(input),
-            "list_features" => self.run.book.read(|ledger| listing::list(self.list, ledger, &self.claimed(ledger), input)),
+            "list_features" => {
+                self.run.book.read(|ledger| listing::list(self.list, ledger, &self.claimed(ledger), input))
+            }
             _ => return None,
         }))
     }
@@ -94,6 +123,8 @@ impl Coder<'_> {
             return refuse("say what is missing: the user reads this reason");
         }
         self.run.block(id, &feature.key(), &text::clip(&reason, 2000), self.began)?;
-        Ok(Response::ok(format!("feature {id} is blocked, and the user will be told why. Leave the app working, and finish.")))
+        Ok(Response::ok(format!(
+            "feature {id} is blocked, and the user will be told why. Leave the app working, and finish."
+        )))
     }
 }

@@ -42,10 +42,19 @@ struct Initializer<'a>(&'a Run);
 
 pub async fn initialize(run: &Run, workspace: &Workspace, work: &Work, is_resumed: bool) -> anyhow::Result<End> {
     let history = &run.mainline.history;
-    let add = spec::<Batch>("add_features", "Appends features to the list, in priority order. Send about 25 at a time.");
+    let add =
+        spec::<Batch>("add_features", "Appends features to the list, in priority order. Send about 25 at a time.");
     let specs = [workspace.tools.specs().await?, vec![add, listing::spec()]].concat();
-    let (attempt, drafted) = run.book.read(|ledger| (ledger.standings.get("").map_or(0, |it| it.sessions) + 1, ledger.draft.len()));
-    let post = Post { role: Role::Initializer, worker: workspace.index, feature: None, key: "", title: "plan the features".into(), attempt };
+    let (attempt, drafted) =
+        run.book.read(|ledger| (ledger.standings.get("").map_or(0, |it| it.sessions) + 1, ledger.draft.len()));
+    let post = Post {
+        role: Role::Initializer,
+        worker: workspace.index,
+        feature: None,
+        key: "",
+        title: "plan the features".into(),
+        attempt,
+    };
     let (mut session, _) = run.session(post, &workspace.tools, specs)?;
 
     let [spec, guide, _] = run.papers(&work.tip).await;
@@ -85,9 +94,15 @@ impl Initializer<'_> {
         let (before, offered) = (draft.len(), features.len());
         let mut known: HashSet<String> = draft.iter().map(Feature::key).collect();
         for (position, NewFeature { category, description, steps, depends_on }) in (1..).zip(features) {
-            let feature = Feature { category, description, steps, depends_on, passes: false, check: None, evidence: None };
-            if feature.description.trim().is_empty() || feature.steps.is_empty() || feature.brief(0).len() > MAX_FEATURE_BYTES {
-                return refuse(format!("nothing was added: entry {position} needs a description and steps, of at most 8 kB in all"));
+            let feature =
+                Feature { category, description, steps, depends_on, passes: false, check: None, evidence: None };
+            if feature.description.trim().is_empty()
+                || feature.steps.is_empty()
+                || feature.brief(0).len() > MAX_FEATURE_BYTES
+            {
+                return refuse(format!(
+                    "nothing was added: entry {position} needs a description and steps, of at most 8 kB in all"
+                ));
             }
             if known.insert(feature.key()) {
                 draft.push(feature);
@@ -99,7 +114,14 @@ impl Initializer<'_> {
         check_dependencies(&draft).or_else(|why| refuse(format!("nothing was added: {why}")))?;
         let (total, added) = (draft.len(), draft.len() - before);
         self.0.book.update(|ledger| ledger.draft = draft)?;
-        let repeated = if added < offered { format!(", and left out {} that it had already", offered - added) } else { String::new() };
-        Ok(Response::ok(format!("added {added}{repeated}; the list has {total} of the {} wanted", self.0.options.features)))
+        let repeated = if added < offered {
+            format!(", and left out {} that it had already", offered - added)
+        } else {
+            String::new()
+        };
+        Ok(Response::ok(format!(
+            "added {added}{repeated}; the list has {total} of the {} wanted",
+            self.0.options.features
+        )))
     }
 }

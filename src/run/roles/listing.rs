@@ -56,7 +56,11 @@ pub fn list(list: &FeatureList, ledger: &Ledger, claimed: &[usize], input: &serd
             && feature.description.to_lowercase().contains(&text)
     };
     let mut found = list.iter().filter(matches);
-    let lines: String = found.by_ref().take(PAGE).map(|(id, feature)| format!("{id} [{}] {}\n", word(id, feature), feature.title())).collect();
+    let lines: String = found
+        .by_ref()
+        .take(PAGE)
+        .map(|(id, feature)| format!("{id} [{}] {}\n", word(id, feature), feature.title()))
+        .collect();
     let more = found.next().map(|(id, _)| format!("; go on with `from` {id}")).unwrap_or_default();
     Ok(Response::ok(format!("{lines}[{} features in all{more}]", list.len())))
 }

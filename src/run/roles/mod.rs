@@ -34,7 +34,12 @@ struct Post<'a> {
 }
 
 impl Run {
-    fn session<'a>(&'a self, post: Post, tools: &'a Tools, specs: Vec<ToolSpec>) -> anyhow::Result<(Session<'a>, Events)> {
+    fn session<'a>(
+        &'a self,
+        post: Post,
+        tools: &'a Tools,
+        specs: Vec<ToolSpec>,
+    ) -> anyhow::Result<(Session<'a>, Events)> {
         let Post { role, worker, feature, key, title, attempt } = post;
         let events = self.events.in_session(self.book.open_session(key)?).about(feature);
         events.emit(Event::SessionStarted { worker, role, title, attempt });

@@ -1,8 +1,8 @@
 //! The `pass_feature` tool: the only way to a pass.
 
 use super::coder::Coder;
-use super::reviewer::{Review, review};
 use super::listing;
+use super::reviewer::{Review, review};
 use crate::agent::tools::{Attempt, Halt, Response, parse, refuse};
 use crate::browser::Detail;
 use crate::model::ToolSpec;
@@ -45,32 +45,52 @@ impl Coder<'_> {
         if !check.is_in_browser() {
             prover.prepare(site, history, &history.empty_tree().await?, &[]).await?;
             if prover.try_check(&check, Detail::Verdict).await?.failure.is_none() {
-                return refuse("the check is refused: it passes on an empty project, so it proves nothing about this one");
+                return refuse(
+                    "the check is refused: it passes on an empty project, so it proves nothing about this one",
+                );
             }
         }
         prover.prepare(site, history, &history.tree(&commit).await?, &[&check]).await?;
         let trial = prover.try_check(&check, Detail::Evidence).await?;
         if trial.failure.is_some() {
-            let held = if held.is_empty() { String::new() } else { format!("\nLeft out of the checkout, as protected: {}", held.join(", ")) };
-            return Err(failed(format!("the check failed on a fresh checkout, so feature {id} does not pass: {}{held}", trial.account()), trial));
+            let held = if held.is_empty() {
+                String::new()
+            } else {
+                format!("\nLeft out of the checkout, as protected: {}", held.join(", "))
+            };
+            return Err(failed(
+                format!(
+                    "the check failed on a fresh checkout, so feature {id} does not pass: {}{held}",
+                    trial.account()
+                ),
+                trial,
+            ));
         }
         // The gate replays it beside other checks, and on whatever data they have left.
         if let again @ Trial { failure: Some(_), .. } = prover.try_check(&check, Detail::Verdict).await? {
-            let advice = "the check passed once and failed when it was replayed; it must make its own data, with {{unique}}";
+            let advice =
+                "the check passed once and failed when it was replayed; it must make its own data, with {{unique}}";
             return Err(failed(format!("{advice}: {}", again.account()), again));
         }
 
         let is_new = feature.check.as_ref() != Some(&check) || !feature.evidence.as_ref().is_some_and(|it| it.reviewed);
         let reviewed = async {
-            if is_new { review(run, &prover, self.workspace.index, id, feature, &check, &trial).await } else { Ok(Review::Approved) }
+            if is_new {
+                review(run, &prover, self.workspace.index, id, feature, &check, &trial).await
+            } else {
+                Ok(Review::Approved)
+            }
         };
         let (reviewed, failed_before) = tokio::join!(reviewed, self.failed_before(&check, &commit));
         let reviewed = match reviewed? {
             Review::Approved => true,
             Review::Skipped => false,
-            Review::Rejected(why) => return refuse(format!("the check passed, and the reviewer did not accept feature {id}: {why}")),
+            Review::Rejected(why) => {
+                return refuse(format!("the check passed, and the reviewer did not accept feature {id}: {why}"));
+            }
         };
-        let replaces = feature.evidence.as_ref().map_or(0, |it| it.replaces) + u32::from(feature.check.as_ref().is_some_and(|old| *old != check));
+        let replaces = feature.evidence.as_ref().map_or(0, |it| it.replaces)
+            + u32::from(feature.check.as_ref().is_some_and(|old| *old != check));
         let screenshot = trial.screenshots.last().map(|picture| self.keep(picture)).transpose()?;
         let evidence = Evidence { commit, screenshot, failed_before: failed_before?, reviewed, replaces };
         run.book.update(|ledger| {
@@ -80,7 +100,9 @@ impl Coder<'_> {
                 work.claims.push(Claim { id, key: feature.key(), check, evidence });
             }
         })?;
-        Ok(Response::ok(format!("feature {id} passes. Its check will be replayed with all the others when you finish.")))
+        Ok(Response::ok(format!(
+            "feature {id} passes. Its check will be replayed with all the others when you finish."
+        )))
     }
 
     async fn failed_before(&self, check: &Check, commit: &str) -> anyhow::Result<bool> {

@@ -32,7 +32,15 @@ struct Verdict {
 
 struct Reviewer(Option<Verdict>);
 
-pub async fn review(run: &Run, prover: &Prover, worker: usize, id: usize, feature: &Feature, check: &Check, trial: &Trial) -> anyhow::Result<Review> {
+pub async fn review(
+    run: &Run,
+    prover: &Prover,
+    worker: usize,
+    id: usize,
+    feature: &Feature,
+    check: &Check,
+    trial: &Trial,
+) -> anyhow::Result<Review> {
     if !run.options.is_reviewed {
         return Ok(Review::Skipped);
     }
@@ -50,7 +58,8 @@ pub async fn review(run: &Run, prover: &Prover, worker: usize, id: usize, featur
         ("check_it_replaces", replaced.unwrap_or_default()),
         ("result", text::clip(&trial.output, 8000)),
     ];
-    let message = Part::Text(run.prompts.message(Prompt::Reviewer, &facts.each_ref().map(|(tag, text)| (*tag, text.as_str()))));
+    let message =
+        Part::Text(run.prompts.message(Prompt::Reviewer, &facts.each_ref().map(|(tag, text)| (*tag, text.as_str()))));
     let (pictures, mut reviewer) = (trial.screenshots.iter().cloned().map(Part::Picture), Reviewer(None));
     let mut end = session.work([message].into_iter().chain(pictures).collect(), &mut reviewer).await?;
     let is_scripted = run.models.of(Role::Reviewer).is_scripted();
@@ -62,8 +71,12 @@ pub async fn review(run: &Run, prover: &Prover, worker: usize, id: usize, featur
         (Some(Verdict { reasons, .. }), _) => Review::Rejected(text::clip(&reasons, 6000)),
         // A script with no reviewer in it is a run without one, and its evidence says so.
         (None, End::Finished(_)) if is_scripted => Review::Skipped,
-        (None, End::Finished(words)) => Review::Rejected(format!("it gave no verdict. It said: {}", text::clip(&words, 3000))),
-        (None, End::Failed(why) | End::OutOfBudget(why)) => Review::Rejected(format!("the review did not finish, as {why}")),
+        (None, End::Finished(words)) => {
+            Review::Rejected(format!("it gave no verdict. It said: {}", text::clip(&words, 3000)))
+        }
+        (None, End::Failed(why) | End::OutOfBudget(why)) => {
+            Review::Rejected(format!("the review did not finish, as {why}"))
+        }
         (None, End::Interrupted) => Review::Rejected("the review was interrupted".into()),
     })
 }

@@ -28,7 +28,8 @@ pub struct Facts {
 
 impl Facts {
     pub fn gather(store: &Store) -> Facts {
-        let (mut facts, mut last, mut spent) = (Facts { is_reviewed: true, ..Facts::default() }, None::<Timestamp>, 0.0);
+        let (mut facts, mut last, mut spent) =
+            (Facts { is_reviewed: true, ..Facts::default() }, None::<Timestamp>, 0.0);
         for record in Reader::open(store) {
             let before = last.replace(record.time).filter(|_| !matches!(record.event, Event::RunStarted { .. }));
             facts.seconds += before.map_or(0.0, |before| record.time.duration_since(before).as_secs_f64().max(0.0));
@@ -61,7 +62,10 @@ impl Facts {
                 Entry::Call { .. } => {}
             }
         }
-        facts.denials = sandbox::policy::suggest(&store.last_policy_source().and_then(|source| source.parse().ok()).unwrap_or_else(Policy::no_grants), denied);
+        facts.denials = sandbox::policy::suggest(
+            &store.last_policy_source().and_then(|source| source.parse().ok()).unwrap_or_else(Policy::no_grants),
+            denied,
+        );
         facts.denials.sort_by_key(|denial| std::cmp::Reverse(denial.times));
         facts
     }

@@ -12,5 +12,6 @@ use std::path::Path;
 
 pub fn write(project: &Path, store: &Store, snapshot: &Snapshot, output: &Path) -> anyhow::Result<()> {
     let page = page::render(project, store, snapshot, &facts::Facts::gather(store));
-    sandbox::state::write_atomically(output, page.into_string().as_bytes()).with_context(|| output.display().to_string())
+    sandbox::state::write_atomically(output, page.into_string().as_bytes())
+        .with_context(|| output.display().to_string())
 }

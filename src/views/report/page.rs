@@ -19,7 +19,10 @@ const LISTED_DENIALS: usize = 20;
 
 pub fn render(project: &Path, store: &Store, snapshot: &Snapshot, facts: &Facts) -> Markup {
     let (name, tally) = (inert(&project.file_name().unwrap_or_default().to_string_lossy()), snapshot.tally());
-    let allowed = format!("default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{}'", STANDARD.encode(Sha256::digest(SCRIPT)));
+    let allowed = format!(
+        "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{}'",
+        STANDARD.encode(Sha256::digest(SCRIPT))
+    );
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -63,7 +66,8 @@ pub fn render(project: &Path, store: &Store, snapshot: &Snapshot, facts: &Facts)
 
 fn needs(Snapshot { list, ledger, .. }: &Snapshot, facts: &Facts) -> Markup {
     let flaky = list.iter().filter(|(_, feature)| !feature.is_proven());
-    let flaky = flaky.filter_map(|(id, feature)| Some((id, feature, ledger.standings.get(&feature.key())?.flaky.as_ref()?)));
+    let flaky =
+        flaky.filter_map(|(id, feature)| Some((id, feature, ledger.standings.get(&feature.key())?.flaky.as_ref()?)));
     let items = html! {
         @if let Some((branch, why)) = &ledger.waiting {
             li { b { "Work waits on branch " code { (inert(branch)) } } p { "It has not landed, as " (inert(why)) "." } pre { "git merge " (inert(branch)) } }
@@ -130,7 +134,9 @@ fn entry(store: &Store, id: usize, feature: &Feature, verdict: &str, cost_usd: f
     // The list is a file that anyone may have edited.
     let name = evidence.and_then(|it| Path::new(it.screenshot.as_ref()?).file_name());
     let picture = name.and_then(|name| std::fs::read(store.path("evidence").join(name)).ok());
-    let source = picture.and_then(|bytes| Some(format!("data:{};base64,{}", image::guess_format(&bytes).ok()?.to_mime_type(), STANDARD.encode(&bytes))));
+    let source = picture.and_then(|bytes| {
+        Some(format!("data:{};base64,{}", image::guess_format(&bytes).ok()?.to_mime_type(), STANDARD.encode(&bytes)))
+    });
     html! {
         article data-verdict=(verdict) {
             div {
