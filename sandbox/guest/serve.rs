@@ -204,6 +204,8 @@ impl Guest {
                     // SAFETY: the guest has one thread.
                     unsafe { std::env::set_var(name, value) };
                 }
+                // A spare that was forked already has the old environment.
+                self.spare = None;
                 files::furnish(&files, &links)?;
                 // Of the cells that share a localhost, the first one serves DNS for all.
                 self.dns = dns::bind().ok();

@@ -38,7 +38,7 @@ impl Trust {
         params.distinguished_name.push(DnType::CommonName, "harness egress filter");
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let key = KeyPair::generate().map_err(io::Error::other)?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(io::Error::other)?;
         let authority = pem(params.self_signed(&key).map_err(io::Error::other)?.der());
         Ok(Trust { host_bundle, authority, client, issuer: Issuer::new(params, key), servers: Default::default() })
     }
@@ -53,7 +53,7 @@ impl Trust {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         // Python 3.13 requires it.
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate().map_err(io::Error::other)?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(io::Error::other)?;
         let chain = vec![params.signed_by(&key, &self.issuer).map_err(io::Error::other)?.into()];
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         let server =
