@@ -162,6 +162,11 @@ impl Sandbox {
         self.0.pool.anchor().await.map(Localhost)
     }
 
+    /// The one that this call would have.
+    pub async fn localhost_of(&self, permit: &Permit) -> Result<Localhost, Error> {
+        Ok(Localhost(self.0.pool.cell(&permit.grants).await?.0))
+    }
+
     /// Kills every call, and returns when the containers are gone, with notes on any files that were held back.
     pub async fn close(&self) -> Vec<String> {
         let busy = self.0.pool.cells().into_iter().filter(|(cell, _)| cell.is_busy());

@@ -138,8 +138,9 @@ impl Site {
             Ok(permit) => permit,
             Err(denial) => return Ok(Err(denial.to_string())),
         };
+        let localhost = tools.sandbox.localhost_of(&permit).await?;
         let app = tools.services.add(APP, Service::start(&tools.sandbox, permit).await?);
-        let mut listening = tools.sandbox.localhost().await?.listening();
+        let mut listening = localhost.listening();
         let seen = self.ports.borrow().clone();
         let is_silent = needed.is_empty() && seen.as_ref().is_some_and(BTreeSet::is_empty);
         let expected = seen.unwrap_or_default().union(needed).copied().collect::<Vec<_>>();
@@ -166,8 +167,8 @@ impl Site {
 
     /// Notes where the app listens now that it has been in use, so that its next start waits for all of that.
     pub async fn observe_app(&self, tools: &Tools) -> anyhow::Result<()> {
-        if tools.services.get(APP).is_some_and(|app| app.exit().is_none()) {
-            self.remember(&tools.sandbox.localhost().await?.listening().next().await.unwrap_or_default());
+        if let Some(app) = tools.services.get(APP).filter(|app| app.exit().is_none()) {
+            self.remember(&tools.sandbox.localhost_of(&app.permit).await?.listening().next().await.unwrap_or_default());
         }
         Ok(())
     }

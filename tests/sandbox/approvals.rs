@@ -39,7 +39,9 @@ fn yes_is_for_one_call_or_for_the_same_call_from_then_on() {
     let it = asking();
     let mut mcp = Mcp::start(&it, Some(json!({ "action": "decline" })));
     refused(mcp.exec(&["touch", "a"]), "the user said no");
-    for (always, name, questions) in [(false, "a", 2), (false, "a", 3), (true, "a", 4), (false, "a", 4), (false, "b", 5)] {
+    for (always, name, questions) in
+        [(false, "a", 2), (false, "a", 3), (true, "a", 4), (false, "a", 4), (false, "b", 5)]
+    {
         mcp.answer = json!({ "action": "accept", "content": { "always": always } });
         mcp.exec(&["touch", name]).unwrap();
         assert_eq!(mcp.questions.len(), questions);
@@ -61,13 +63,22 @@ fn an_ignored_file_or_an_outside_path_needs_approval_whatever_the_rules_say() {
     for path in ["plain", "kept.log", "node_modules/a/b.log"] {
         mcp.exec(&["cat", path, "/dev/null"]).unwrap();
     }
-    for (path, why) in [("notes.log", "git-ignored"), ("./data/../data/a", "git-ignored"), ("alias", "git-ignored"), ("../outside", "outside"), ("/etc/passwd", "outside")] {
+    for (path, why) in [
+        ("notes.log", "git-ignored"),
+        ("./data/../data/a", "git-ignored"),
+        ("alias", "git-ignored"),
+        ("../outside", "outside"),
+        ("/etc/passwd", "outside"),
+    ] {
         refused(mcp.exec(&["cat", path]), why);
         refused(mcp.exec(&["grep", &format!("--file={path}")]), why);
         refused(mcp.call("read_file", json!({ "path": path })), why);
     }
     mcp.exec(&["echo", "/api/users"]).unwrap();
-    assert_eq!(Mcp::start(&it, Some(json!({ "action": "accept" }))).call("read_file", json!({ "path": "notes.log" })).unwrap(), "1\ttext\n");
+    assert_eq!(
+        Mcp::start(&it, Some(json!({ "action": "accept" }))).call("read_file", json!({ "path": "notes.log" })).unwrap(),
+        "1\ttext\n"
+    );
 }
 
 #[test]
@@ -79,7 +90,9 @@ fn a_host_rule_says_so_and_gets_a_clean_environment() {
     it.set("PATH", format!("{}/bin:{}", it.project.display(), std::env::var("PATH").unwrap()));
     it.policy(json!({ "default": "allow", "rules": [{ "name": "trusted", "command": "bash", "on": "host" }] }));
     let script = "cat ../outside -; env; exit 3";
-    let seen = Mcp::start(&it, None).call("exec", json!({ "command": "bash", "args": ["-c", script], "stdin": ", fed" })).unwrap_err();
+    let seen = Mcp::start(&it, None)
+        .call("exec", json!({ "command": "bash", "args": ["-c", script], "stdin": ", fed" }))
+        .unwrap_err();
     assert!(seen.starts_with("on the host, fed") && seen.ends_with("[exit 3]") && !seen.contains(DUMMY), "{seen}");
     it.sh(&[], script).ends(3, "No such file").ends(3, "outside the sandbox: rule `trusted`");
     it.exec(&["--timeout", "0.3"], &["bash", "-c", "sleep 900"]).ends(124, "timed out");
@@ -93,6 +106,7 @@ fn the_strict_policy_runs_only_what_it_lists() {
     it.exec(&[], &["chmod", "+x", "init.sh"]).ok();
     it.exec(&[], &["rm", "init.sh"]).ends(126, "no rule allows it");
     assert!(it.has("init.sh"));
-    let rules: serde_json::Value = serde_json::from_str(&it.harness(&["policy", "suggest", "--policy", "strict", "--json"]).ok()).unwrap();
+    let rules: serde_json::Value =
+        serde_json::from_str(&it.harness(&["policy", "suggest", "--policy", "strict", "--json"]).ok()).unwrap();
     assert_eq!(rules[0]["rule"], json!({ "command": "rm", "args": ["init.sh"], "exact": true }));
 }

@@ -12,7 +12,10 @@ fn no_credential_of_the_hosts_is_in_a_cell() {
     it.write("control.txt", "in the project");
     it.built_in_policy("web");
     let mut mcp = Mcp::start(&it, None);
-    let search = format!("env; cat /proc/*/environ /proc/*/cmdline control.txt {}/.token ~/.token; find / -type s -name '*.sock'", it.home.display());
+    let search = format!(
+        "env; cat /proc/*/environ /proc/*/cmdline control.txt {}/.token ~/.token; find / -type s -name '*.sock'",
+        it.home.display()
+    );
     let seen = mcp.exec(&["sh", "-c", &search]).unwrap_or_else(|seen| seen);
     assert!(seen.contains("in the project") && !seen.contains(DUMMY) && !seen.contains("docker.sock"), "{seen}");
     let containers = it.containers();
@@ -36,7 +39,8 @@ fn a_cell_is_locked_down() {
 #[test]
 fn a_call_has_a_name_a_home_and_scratch_space() {
     let it = Fixture::new();
-    let script = "mkdir -p ~/.cache && echo a > ~/.cache/a && cp /bin/true /tmp/t && /tmp/t && node -p 'os.userInfo().homedir'";
+    let script =
+        "mkdir -p ~/.cache && echo a > ~/.cache/a && cp /bin/true /tmp/t && /tmp/t && node -p 'os.userInfo().homedir'";
     assert_eq!(it.sh(&[], script).ok(), "/home/agent\n");
     it.sh(WRITE, "test -e /tmp/t && ! test -e ~/.cache/a").ok();
     assert_eq!(it.project.read_dir().unwrap().count(), 0);
@@ -94,7 +98,11 @@ fn a_cache_persists_and_only_its_rule_changes_it() {
 fn killing_harness_leaves_no_container_and_spares_other_projects() {
     let (it, other) = (Fixture::new(), Fixture::new());
     let (mut mcp, mut bystander) = (Mcp::start(&it, None), Mcp::start(&other, None));
-    mcp.call("service", json!({ "action": "start", "name": "s", "command": "sleep", "args": ["900"], "timeout_s": 0.1 })).unwrap();
+    mcp.call(
+        "service",
+        json!({ "action": "start", "name": "s", "command": "sleep", "args": ["900"], "timeout_s": 0.1 }),
+    )
+    .unwrap();
     bystander.exec(&["touch", "/var/tmp/mine"]).unwrap();
     assert!(!it.containers().is_empty());
     mcp.child.kill().unwrap();
@@ -110,16 +118,26 @@ fn killing_harness_leaves_no_container_and_spares_other_projects() {
 fn other_users_reach_neither_the_state_nor_a_cell() {
     let it = Fixture::new();
     let web = Web::saying("hello");
-    let mut call = it.start_exec(&["--allow-net", &format!("localhost:{}", web.port)], &["sh", "-c", "echo up; read line"]);
+    let mut call =
+        it.start_exec(&["--allow-net", &format!("localhost:{}", web.port)], &["sh", "-c", "echo up; read line"]);
     first_line(&mut call);
     assert_eq!(it.state.metadata().unwrap().mode() & 0o777, 0o700);
     // The background process has no TCP socket, and so no way in but the one in the state folder.
     let pid = it.containers()[0]["Config"]["Labels"]["harness.pid"].as_str().unwrap().to_owned();
-    let sockets: Vec<String> = std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten().filter_map(|fd| {
-        Some(fd.path().read_link().ok()?.to_str()?.strip_prefix("socket:[")?.replace(']', ""))
-    }).collect();
-    let tables = ["tcp", "tcp6", "udp", "udp6"].map(|name| std::fs::read_to_string(format!("/proc/net/{name}")).unwrap_or_default()).concat();
-    assert!(!sockets.is_empty() && !tables.lines().any(|line| line.split_whitespace().nth(9).is_some_and(|inode| sockets.iter().any(|it| it == inode))));
+    let sockets: Vec<String> = std::fs::read_dir(format!("/proc/{pid}/fd"))
+        .unwrap()
+        .flatten()
+        .filter_map(|fd| Some(fd.path().read_link().ok()?.to_str()?.strip_prefix("socket:[")?.replace(']', "")))
+        .collect();
+    let tables = ["tcp", "tcp6", "udp", "udp6"]
+        .map(|name| std::fs::read_to_string(format!("/proc/net/{name}")).unwrap_or_default())
+        .concat();
+    assert!(
+        !sockets.is_empty()
+            && !tables
+                .lines()
+                .any(|line| line.split_whitespace().nth(9).is_some_and(|inode| sockets.iter().any(|it| it == inode)))
+    );
     if rustix::process::geteuid().is_root() {
         let as_stranger = |args: &[&str]| Ran::of(it.command("ls", args).uid(54321).gid(54321).spawn().unwrap());
         as_stranger(&["."]).ok();

@@ -23,7 +23,11 @@ fn absent_forbidden_and_too_old_are_told_apart() {
         for mut stream in listener.incoming().flatten() {
             let body = r#"{"ApiVersion": "1.30", "Version": "17.06"}"#;
             if web::read_request(&mut BufReader::new(&stream)).is_some() {
-                let _ = write!(stream, "HTTP/1.1 200 OK\r\nApi-Version: 1.30\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+                let _ = write!(
+                    stream,
+                    "HTTP/1.1 200 OK\r\nApi-Version: 1.30\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+                    body.len()
+                );
             }
         }
     });
@@ -47,10 +51,19 @@ fn a_docker_context_names_the_engine() {
     let real = std::env::var("DOCKER_HOST").unwrap_or("unix:///var/run/docker.sock".into());
     it.env.retain(|(name, _)| name != "DOCKER_HOST");
     it.link("../elsewhere.sock", real.trim_start_matches("unix://"));
-    it.docker(&["context", "create", "other", "--docker", &format!("host=unix://{}/elsewhere.sock", it.root.display())]);
+    it.docker(&[
+        "context",
+        "create",
+        "other",
+        "--docker",
+        &format!("host=unix://{}/elsewhere.sock", it.root.display()),
+    ]);
     it.docker(&["context", "use", "other"]);
     let report = it.harness(&["doctor", "--policy", &it.policy_path()]).out;
-    assert!(report.contains("elsewhere.sock") && report.contains("holds with no grant, the project is read-only"), "{report}");
+    assert!(
+        report.contains("elsewhere.sock") && report.contains("holds with no grant, the project is read-only"),
+        "{report}"
+    );
     assert_eq!(report.matches("FAILS").count(), usize::from(!has_limits()), "{report}");
 }
 
@@ -58,7 +71,10 @@ fn a_docker_context_names_the_engine() {
 fn a_users_dockerfile_is_built_once_and_cannot_be_changed_by_a_call() {
     let it = Fixture::new();
     let stamp = fastrand::u64(..).to_string();
-    it.write("docker/Dockerfile", format!("FROM {}\r\nCOPY stamp /stamp\r\nENTRYPOINT [\"false\"]\r\nUSER nobody\r\n", image(&it)));
+    it.write(
+        "docker/Dockerfile",
+        format!("FROM {}\r\nCOPY stamp /stamp\r\nENTRYPOINT [\"false\"]\r\nUSER nobody\r\n", image(&it)),
+    );
     it.write("docker/stamp", &stamp);
     let own = &["--dockerfile", "docker/Dockerfile", "--allow-write"];
     assert_eq!(it.sh(own, "cat /stamp").ends(0, "building the image").out, stamp);
@@ -116,9 +132,17 @@ fn a_faulty_policy_runs_nothing() {
 #[test]
 fn explain_names_the_rule_and_its_grants() {
     let it = Fixture::new();
-    let explain = |argv: &[&str]| serde_json::from_str::<serde_json::Value>(&it.harness(&[&["policy", "explain", "--json", "--"], argv].concat()).ok()).unwrap();
+    let explain = |argv: &[&str]| {
+        serde_json::from_str::<serde_json::Value>(
+            &it.harness(&[&["policy", "explain", "--json", "--"], argv].concat()).ok(),
+        )
+        .unwrap()
+    };
     let (install, shell) = (explain(&["npm", "install"]), explain(&["sh", "-c", "npm install"]));
-    assert_eq!(json!([install["action"], install["rule"], install["write"], install["net"]]), json!(["allow", "install", ["."], ["registry:npm"]]));
+    assert_eq!(
+        json!([install["action"], install["rule"], install["write"], install["net"]]),
+        json!(["allow", "install", ["."], ["registry:npm"]])
+    );
     assert_eq!(json!([shell["rule"], shell["write"], shell["net"]]), json!(["default", [], []]));
     assert!(it.harness(&["policy", "schema"]).ok().contains("\"max_approvals\""));
 }

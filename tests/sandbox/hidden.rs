@@ -7,7 +7,9 @@ const EVERYTHING: &str = "grep -R . . 2>&1; true";
 #[test]
 fn secret_files_are_hidden_however_they_are_reached() {
     let it = Fixture::new();
-    for path in [".env", "apps/web/.env.local", "tls/server.KEY", ".npmrc", "conf/prod.json", "private/a", "real-settings"] {
+    for path in
+        [".env", "apps/web/.env.local", "tls/server.KEY", ".npmrc", "conf/prod.json", "private/a", "real-settings"]
+    {
         it.write(path, DUMMY);
     }
     it.write(".env.example", "sample");
@@ -29,7 +31,8 @@ fn a_write_grant_neither_uncovers_nor_harms_a_secret() {
     it.write("conf/.env", DUMMY);
     it.write("plain/a", "");
     it.sh(WRITE, "mv plain moved").ok();
-    for attempt in ["echo x > conf/.env", "rm conf/.env", "mv conf/.env a", "ln conf/.env b", "mv -T conf node_modules"] {
+    for attempt in ["echo x > conf/.env", "rm conf/.env", "mv conf/.env a", "ln conf/.env b", "mv -T conf node_modules"]
+    {
         it.sh(WRITE, attempt).fails("conf");
     }
     assert!(!it.sh(WRITE, EVERYTHING).ok().contains(DUMMY));
@@ -55,7 +58,8 @@ fn a_secret_that_is_saved_by_rename_or_added_stays_hidden() {
 #[test]
 fn a_busy_cell_is_stopped_when_a_secret_appears() {
     let it = Fixture::new();
-    let mut busy = it.start_exec(&[], &["sh", "-c", "echo up; until test -e go; do sleep 0.05; done; echo still; sleep 900"]);
+    let mut busy =
+        it.start_exec(&[], &["sh", "-c", "echo up; until test -e go; do sleep 0.05; done; echo still; sleep 900"]);
     first_line(&mut busy);
     it.write("go", "");
     assert_eq!(first_line(&mut busy), "still");
@@ -77,12 +81,18 @@ fn a_tracked_file_shows_what_git_has_and_no_more() {
 #[test]
 fn a_socket_in_the_project_takes_no_connection() {
     let it = Fixture::new();
-    let listeners = ["agent.sock", "shown.sock"].map(|name| std::os::unix::net::UnixListener::bind(it.project.join(name)).unwrap());
+    let listeners =
+        ["agent.sock", "shown.sock"].map(|name| std::os::unix::net::UnixListener::bind(it.project.join(name)).unwrap());
     it.policy(json!({ "default": "allow", "reveal": ["shown.sock"] }));
-    let connect = |name| it.exec(&[], &["python3", "-c", &format!("import socket; socket.socket(socket.AF_UNIX).connect('{name}')")]);
+    let connect = |name| {
+        it.exec(&[], &["python3", "-c", &format!("import socket; socket.socket(socket.AF_UNIX).connect('{name}')")])
+    };
     connect("shown.sock").ok();
     connect("agent.sock").fails("Error");
-    assert_eq!(listeners.map(|listener| listener.set_nonblocking(true).and_then(|()| listener.accept()).is_ok()), [false, true]);
+    assert_eq!(
+        listeners.map(|listener| listener.set_nonblocking(true).and_then(|()| listener.accept()).is_ok()),
+        [false, true]
+    );
 }
 
 #[test]

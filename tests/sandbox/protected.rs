@@ -5,7 +5,14 @@ use crate::*;
 #[test]
 fn protected_files_that_exist_are_read_only() {
     let it = Fixture::new();
-    let paths = [".vscode/tasks.json", ".husky/pre-commit", ".claude/settings.json", ".mcp.json", "packages/a/.vscode/x", "scripts/hook"];
+    let paths = [
+        ".vscode/tasks.json",
+        ".husky/pre-commit",
+        ".claude/settings.json",
+        ".mcp.json",
+        "packages/a/.vscode/x",
+        "scripts/hook",
+    ];
     paths.iter().for_each(|path| it.write(path, "mine"));
     it.commit_all();
     it.link(".git/hooks/pre-push", "../../scripts/hook");
@@ -25,7 +32,10 @@ fn a_protected_file_that_a_call_makes_is_moved_aside() {
     let it = Fixture::new();
     it.sh(WRITE, "true").ok();
     assert_eq!(it.project.read_dir().unwrap().count(), 0, "no placeholder is left");
-    let ran = it.sh(WRITE, "mkdir -p .vscode a/.claude; echo x > .vscode/tasks.json; echo x > .mcp.json; echo x > plain; git init -q b");
+    let ran = it.sh(
+        WRITE,
+        "mkdir -p .vscode a/.claude; echo x > .vscode/tasks.json; echo x > .mcp.json; echo x > plain; git init -q b",
+    );
     ran.ends(0, "moved to .vscode.held-by-harness");
     assert!(it.has("plain") && it.has(".vscode.held-by-harness/tasks.json"));
     assert!([".vscode", ".mcp.json", "a/.claude", "b/.git"].iter().all(|path| !it.has(path)));
@@ -49,7 +59,9 @@ fn the_policy_cannot_change_itself() {
     it.write("policies/p.json", &policy);
     let sh = |script| it.harness(&["exec", "--policy", "policies/p.json", "--allow-write", "--", "sh", "-c", script]);
     sh("echo x > policies/other").ok();
-    for attempt in ["echo {} > policies/p.json", "mv policies/other policies/p.json", "rm policies/p.json", "mv policies old"] {
+    for attempt in
+        ["echo {} > policies/p.json", "mv policies/other policies/p.json", "rm policies/p.json", "mv policies old"]
+    {
         sh(attempt).fails("policies");
     }
     assert_eq!(it.read("policies/p.json"), policy);

@@ -15,7 +15,8 @@ fn runaway_forks_and_memory_meet_their_limits() {
         it.sh(&[], "true").ends(125, "cannot enforce `limits.");
         return;
     }
-    it.exec(&["--timeout", "2"], &["bash", "-c", "f() { f | f & }; f; read -t 60 <> <(:); while :; do :; done"]).fails("fork");
+    it.exec(&["--timeout", "2"], &["bash", "-c", "f() { f | f & }; f; read -t 60 <> <(:); while :; do :; done"])
+        .fails("fork");
     it.exec(&[], &["python3", "-c", "a = b'x' * (16 << 20)"]).ok();
     it.exec(&[], &["python3", "-c", "a = b'x' * (512 << 20)"]).ends(137, "limit of 128 MB");
     assert!(it.exec(&[], &["ps", "ax"]).ok().lines().count() < 6);
@@ -43,7 +44,11 @@ fn two_hundred_calls_run_at_once() {
 #[test]
 fn a_thousand_connections_are_open_at_once() {
     let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    rustix::process::setrlimit(rustix::process::Resource::Nofile, rustix::process::Rlimit { current: files.maximum, ..files }).unwrap();
+    rustix::process::setrlimit(
+        rustix::process::Resource::Nofile,
+        rustix::process::Rlimit { current: files.maximum, ..files },
+    )
+    .unwrap();
     let (it, port) = (Fixture::new(), web::listen(|stream| std::io::copy(&mut &stream, &mut &stream).ok().map(drop)));
     let script = format!(
         "import socket\nall = [socket.create_connection(('localhost', {port})) for _ in range(1000)]\n\

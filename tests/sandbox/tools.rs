@@ -24,9 +24,17 @@ fn shell_habits_get_advice_and_no_shell() {
 fn long_output_keeps_its_start_and_end_and_input_always_ends() {
     let (_it, mut mcp) = start();
     let output = mcp.exec(&["seq", "1000000"]).unwrap();
-    assert!(output.len() < 31_000 && output.starts_with("1\n2\n") && output.ends_with("1000000\n[exit 0]") && output.contains("bytes left out"));
+    assert!(
+        output.len() < 31_000
+            && output.starts_with("1\n2\n")
+            && output.ends_with("1000000\n[exit 0]")
+            && output.contains("bytes left out")
+    );
     assert_eq!(mcp.exec(&["cat"]).unwrap(), "[exit 0, no output]");
-    refused(mcp.call("exec", json!({ "command": "sh", "args": ["-c", "echo partial; sleep 900"], "timeout_s": 0.5 })), "partial\n[harness: timed out");
+    refused(
+        mcp.call("exec", json!({ "command": "sh", "args": ["-c", "echo partial; sleep 900"], "timeout_s": 0.5 })),
+        "partial\n[harness: timed out",
+    );
 }
 
 #[test]
@@ -53,7 +61,9 @@ fn a_file_that_cannot_be_shown_says_why() {
     let (it, mut mcp) = start();
     it.write("empty.png", "");
     it.write("big", vec![b'a'; 33 << 20]);
-    for (path, why) in [("empty.png", "is empty"), ("big", "larger than 32 MiB"), (".", "a folder"), ("absent", "No such file")] {
+    for (path, why) in
+        [("empty.png", "is empty"), ("big", "larger than 32 MiB"), (".", "a folder"), ("absent", "No such file")]
+    {
         refused(mcp.call("read_file", json!({ "path": path })), why);
     }
 }
@@ -75,9 +85,18 @@ fn a_service_lives_with_its_daemons_until_it_is_stopped() {
     let start = json!({ "action": "start", "name": "web", "command": "sh", "args": ["-c", "python3 -um http.server 3000 &"], "timeout_s": 60 });
     assert!(mcp.call("service", start).unwrap().contains("listening on port 3000"));
     mcp.exec(&["curl", "-fsS", "localhost:3000/?marker"]).unwrap();
-    eventually("it logs", || mcp.call("service", json!({ "action": "logs", "name": "web" })).unwrap().contains("marker"));
-    assert!(mcp.call("service", json!({ "action": "start", "name": "web", "timeout_s": 60 })).unwrap().contains("listening on port 3000"));
+    eventually("it logs", || {
+        mcp.call("service", json!({ "action": "logs", "name": "web" })).unwrap().contains("marker")
+    });
+    assert!(
+        mcp.call("service", json!({ "action": "start", "name": "web", "timeout_s": 60 }))
+            .unwrap()
+            .contains("listening on port 3000")
+    );
     mcp.call("service", json!({ "action": "stop", "name": "web" })).unwrap();
     refused(mcp.exec(&["curl", "-fsS", "localhost:3000"]), "onnect");
-    refused(mcp.call("service", json!({ "action": "start", "name": "bad", "command": "false", "timeout_s": 60 })), "ended with exit 1");
+    refused(
+        mcp.call("service", json!({ "action": "start", "name": "bad", "command": "false", "timeout_s": 60 })),
+        "ended with exit 1",
+    );
 }

@@ -10,7 +10,9 @@ fn bytes_and_the_exit_code_pass_through() {
     let data: Vec<u8> = std::iter::repeat_with({
         let mut random = fastrand::Rng::with_seed(1);
         move || random.u8(..)
-    }).take(8 << 20).collect();
+    })
+    .take(8 << 20)
+    .collect();
     let mut child = it.start_exec(&[], &["sh", "-c", "cat; printf '\\033[1m\\377' >&2; exit 7"]);
     let (mut stdin, sent) = (child.stdin.take().unwrap(), data.clone());
     std::thread::spawn(move || stdin.write_all(&sent));
@@ -22,7 +24,8 @@ fn bytes_and_the_exit_code_pass_through() {
 #[test]
 fn signals_reach_the_command_even_when_it_reads_nothing() {
     let it = Fixture::new();
-    let mut child = it.start_exec(&[], &["sh", "-c", "trap 'echo caught; exit 5' INT; echo up; while :; do sleep 0.05; done"]);
+    let mut child =
+        it.start_exec(&[], &["sh", "-c", "trap 'echo caught; exit 5' INT; echo up; while :; do sleep 0.05; done"]);
     let mut stdin = child.stdin.take().unwrap();
     std::thread::spawn(move || stdin.write_all(&vec![0; 32 << 20]));
     first_line(&mut child);

@@ -50,7 +50,10 @@ fn no_link_leads_out_of_the_project() {
     for grant in ["--allow-write=out", "--allow-write=out/sub"] {
         it.sh(&[grant], "echo x > out/new").ends(125, "through a link");
     }
-    assert_eq!((it.root.join("project-other").read_dir().unwrap().count(), it.read("../project-other/x")), (1, DUMMY.into()));
+    assert_eq!(
+        (it.root.join("project-other").read_dir().unwrap().count(), it.read("../project-other/x")),
+        (1, DUMMY.into())
+    );
 }
 
 #[test]

@@ -40,11 +40,16 @@ pub fn has_limits() -> bool {
 
 impl Fixture {
     pub fn new() -> Fixture {
-        let folder = tempfile::Builder::new().prefix("harness-test-").permissions(PermissionsExt::from_mode(0o755)).tempdir().expect("a folder");
+        let folder = tempfile::Builder::new()
+            .prefix("harness-test-")
+            .permissions(PermissionsExt::from_mode(0o755))
+            .tempdir()
+            .expect("a folder");
         let root = folder.path().canonicalize().expect("its path");
         let [project, home, state] = ["project", "home", "state"].map(|name| root.join(name));
         [&project, &home].iter().for_each(|folder| std::fs::create_dir(folder).expect("a folder"));
-        let env = ENGINE_VARIABLES.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?))).collect();
+        let env =
+            ENGINE_VARIABLES.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?))).collect();
         let fixture = Fixture { folder, root, project, home, state, env };
         fixture.policy(serde_json::json!({ "default": "allow" }));
         fixture
@@ -57,7 +62,9 @@ impl Fixture {
     /// `path` is relative to the project. A text that starts with `#!` is executable.
     pub fn write(&self, path: &str, text: impl AsRef<[u8]>) {
         let (path, text) = (self.project.join(path), text.as_ref());
-        std::fs::create_dir_all(path.parent().expect("a parent")).and_then(|()| std::fs::write(&path, text)).expect("a file");
+        std::fs::create_dir_all(path.parent().expect("a parent"))
+            .and_then(|()| std::fs::write(&path, text))
+            .expect("a file");
         if text.starts_with(b"#!") {
             std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)).expect("its mode");
         }
@@ -95,7 +102,12 @@ impl Fixture {
 
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>, args: &[&str]) -> Command {
         let mut command = Command::new(program);
-        command.args(args).current_dir(&self.project).env_clear().env("HOME", &self.home).env("HARNESS_STATE_DIR", &self.state);
+        command
+            .args(args)
+            .current_dir(&self.project)
+            .env_clear()
+            .env("HOME", &self.home)
+            .env("HARNESS_STATE_DIR", &self.state);
         command.envs(self.env.iter().cloned()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -129,7 +141,20 @@ impl Fixture {
 
     /// The host's git, in the project.
     pub fn git(&self, args: &[&str]) -> String {
-        let args = [&["-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "init.defaultBranch=main", "-c", "safe.directory=*"], args].concat();
+        let args = [
+            &[
+                "-c",
+                "user.name=test",
+                "-c",
+                "user.email=test@localhost",
+                "-c",
+                "init.defaultBranch=main",
+                "-c",
+                "safe.directory=*",
+            ],
+            args,
+        ]
+        .concat();
         Ran::of(self.command("git", &args).spawn().expect("git starts")).ok().trim().into()
     }
 
@@ -143,7 +168,10 @@ impl Fixture {
     pub fn stored(&self, ending: &str) -> String {
         let entries = ignore::WalkBuilder::new(&self.state).standard_filters(false).build().flatten();
         let files = entries.filter(|entry| entry.file_name().to_string_lossy().ends_with(ending));
-        files.filter_map(|file| std::fs::read(file.path()).ok()).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect()
+        files
+            .filter_map(|file| std::fs::read(file.path()).ok())
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+            .collect()
     }
 
     pub fn docker(&self, args: &[&str]) -> String {
@@ -155,7 +183,9 @@ impl Fixture {
         let ids = self.docker(&["ps", "--all", "--quiet", "--filter", "label=harness.pid"]);
         let all = self.docker(&[vec!["inspect"], ids.lines().collect()].concat());
         let all: Vec<Value> = serde_json::from_str(&all).unwrap_or_default();
-        all.into_iter().filter(|container| container["Mounts"].to_string().contains(self.root.to_str().expect("text"))).collect()
+        all.into_iter()
+            .filter(|container| container["Mounts"].to_string().contains(self.root.to_str().expect("text")))
+            .collect()
     }
 }
 
@@ -181,7 +211,12 @@ impl Ran {
     /// Asserts the exit code, and that one of the outputs holds `text`.
     #[track_caller]
     pub fn ends(self, code: i32, text: &str) -> Ran {
-        assert!(self.code == code && self.all().contains(text), "wanted exit {code} and {text:?}, got exit {}:\n{}", self.code, self.all());
+        assert!(
+            self.code == code && self.all().contains(text),
+            "wanted exit {code} and {text:?}, got exit {}:\n{}",
+            self.code,
+            self.all()
+        );
         self
     }
 

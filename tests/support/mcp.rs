@@ -35,7 +35,8 @@ impl Mcp {
         loop {
             let mut line = String::new();
             self.replies.read_line(&mut line).expect("it answers");
-            let mut message: Value = serde_json::from_str(&line).unwrap_or_else(|_| panic!("no answer to {method}: {line}"));
+            let mut message: Value =
+                serde_json::from_str(&line).unwrap_or_else(|_| panic!("no answer to {method}: {line}"));
             let Some(question) = message["params"]["message"].as_str() else { return message["result"].take() };
             self.questions.push(question.into());
             self.send(json!({ "jsonrpc": "2.0", "id": message["id"], "result": self.answer }));

@@ -29,10 +29,12 @@ impl Screen {
         let size = rustix::termios::Winsize { ws_row: 30, ws_col: 100, ws_xpixel: 0, ws_ypixel: 0 };
         rustix::termios::tcsetwinsize(&master, size).expect("its size");
         let mut command = fixture.command(program(), args);
-        let take_terminal = || Ok(rustix::process::setsid().and_then(|_| rustix::process::ioctl_tiocsctty(rustix::stdio::stdin()))?);
+        let take_terminal =
+            || Ok(rustix::process::setsid().and_then(|_| rustix::process::ioctl_tiocsctty(rustix::stdio::stdin()))?);
         // SAFETY: it makes two system calls, and allocates nothing.
         unsafe { command.pre_exec(take_terminal) };
-        let child = command.stdin(open()).stdout(open()).stderr(open()).env("TERM", "xterm").spawn().expect("harness starts");
+        let child =
+            command.stdin(open()).stdout(open()).stderr(open()).env("TERM", "xterm").spawn().expect("harness starts");
         let (keyboard, shown) = (File::from(master), Arc::new(Mutex::new(String::new())));
         let (mut output, log) = (keyboard.try_clone().expect("a copy"), shown.clone());
         let reader = std::thread::spawn(move || {

@@ -23,11 +23,15 @@ impl Authority {
     }
 
     pub fn serving(&self, names: &[&str]) -> Option<Arc<rustls::ServerConfig>> {
-        let (key, names) = (KeyPair::generate().expect("a key"), names.iter().map(ToString::to_string).collect::<Vec<_>>());
-        let leaf = CertificateParams::new(names).and_then(|params| params.signed_by(&key, &self.0)).expect("a certificate");
+        let (key, names) =
+            (KeyPair::generate().expect("a key"), names.iter().map(ToString::to_string).collect::<Vec<_>>());
+        let leaf =
+            CertificateParams::new(names).and_then(|params| params.signed_by(&key, &self.0)).expect("a certificate");
         let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
         let key = rustls::pki_types::PrivatePkcs8KeyDer::from(key.serialize_der()).into();
-        let config = config.with_safe_default_protocol_versions().and_then(|it| it.with_no_client_auth().with_single_cert(vec![leaf.into()], key));
+        let config = config
+            .with_safe_default_protocol_versions()
+            .and_then(|it| it.with_no_client_auth().with_single_cert(vec![leaf.into()], key));
         Some(Arc::new(config.expect("a configuration")))
     }
 }
@@ -55,7 +59,10 @@ pub struct Web {
 }
 
 impl Web {
-    pub fn start(tls: Option<Arc<rustls::ServerConfig>>, answer: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Web {
+    pub fn start(
+        tls: Option<Arc<rustls::ServerConfig>>,
+        answer: impl Fn(&Request) -> Response + Send + Sync + 'static,
+    ) -> Web {
         let seen = Arc::new(Mutex::new((0, Vec::new())));
         let log = seen.clone();
         let port = listen(move |stream| {
@@ -106,7 +113,8 @@ pub fn listen(serve: impl Fn(TcpStream) -> Option<()> + Send + Sync + 'static) -
 pub fn read_request(stream: &mut impl BufRead) -> Option<Request> {
     let mut lines = stream.lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     let (line, headers) = (lines.next()?, lines.collect::<Vec<_>>().join("\n").to_lowercase());
-    let mut body = vec![0; headers.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap_or(0)];
+    let mut body =
+        vec![0; headers.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap_or(0)];
     stream.read_exact(&mut body).ok()?;
     Some(Request { line: line.rsplit_once(' ')?.0.into(), headers, body })
 }

@@ -16,8 +16,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 const MAX_SERVICES: usize = 16;
 /// How long `start` waits for a service that neither listens nor ends.
 const START_PATIENCE: Duration = Duration::from_secs(3);
-/// A server prints its address just after it listens.
-const BANNER_PATIENCE: Duration = Duration::from_millis(30);
+/// A server prints its address just after it listens, and a relay of its `ports` follows within this.
+const BANNER_PATIENCE: Duration = Duration::from_millis(80);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -54,7 +54,7 @@ pub(super) fn spec() -> ToolSpec {
 
 /// Dropping it stops it.
 pub struct Service {
-    permit: Permit,
+    pub permit: Permit,
     log: Arc<Mutex<Log>>,
     input: Sender,
     stop: CancellationToken,
@@ -193,7 +193,7 @@ impl Tools {
             return refuse(format!("{MAX_SERVICES} services are running; stop one first"));
         }
         let grants = permit.powers();
-        let mut listening = self.sandbox.localhost().await?.listening();
+        let mut listening = self.sandbox.localhost_of(&permit).await?.listening();
         let before = listening.next().await.unwrap_or_default();
         let service = self.services.add(name, Service::start(&self.sandbox, permit).await?);
         let ready = async {
