@@ -54,6 +54,7 @@ pub async fn verify(args: Args) -> anyhow::Result<u8> {
     for (id, trial) in &trials {
         let title = list.get(*id).map(|feature| feature.title()).unwrap_or_default();
         print(match trial.failure {
+            None if trial.is_retry => format!("{} {id}. {title} (at the second try)", style("✓").yellow()),
             None => format!("{} {id}. {title}", style("✓").green()),
             Some(_) => format!(
                 "{} {id}. {title}\n{}",

@@ -7,7 +7,6 @@ mod crashes;
 mod launch;
 mod navigation;
 mod parsing;
-mod react;
 mod reports;
 mod reset;
 
@@ -23,11 +22,11 @@ fn fixture(name: &str) -> PathBuf {
 }
 
 async fn site() -> Launcher {
-    launch::serve(&fixture("site"), "node server.mjs").await
+    launch::serve(&fixture("site"), ["node", "server.mjs"]).await
 }
 
 fn browser(launcher: Launcher) -> Browser {
-    Browser::new(launcher, launch::ROOT.into())
+    Browser::new(launcher, sandbox::project::WORKSPACE.into())
 }
 
 async fn blank_tab() -> Tab {

@@ -27,10 +27,10 @@ pub(super) fn spec() -> ToolSpec {
 /// It starts on first use.
 pub fn browser_in(sandbox: &Sandbox) -> Browser {
     let (root, sandbox) = (sandbox.root().to_string_lossy().into_owned(), sandbox.clone());
-    Browser::new(Arc::new(move || launch(sandbox.clone()).boxed()), root)
+    Browser::new(Arc::new(move || launch_browser(sandbox.clone()).boxed()), root)
 }
 
-async fn launch(sandbox: Sandbox) -> anyhow::Result<Pipe> {
+pub async fn launch_browser(sandbox: Sandbox) -> anyhow::Result<Pipe> {
     let Some(program) = sandbox.first_program(browser::PROGRAMS).await? else {
         bail!("the image has no browser: install one of {}", browser::PROGRAMS.join(", "));
     };

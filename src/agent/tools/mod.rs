@@ -6,7 +6,7 @@ mod files;
 mod search;
 mod services;
 
-pub use browse::browser_in;
+pub use browse::launch_browser;
 pub use exec::{Command, describe};
 pub use files::numbered;
 pub use services::{Service, Services};
@@ -105,7 +105,7 @@ pub struct Tools {
 impl Tools {
     pub fn new(sandbox: Sandbox, policy: Arc<Policy>, approvals: Arc<Approvals>) -> Tools {
         let (services, tab, servers) = Default::default();
-        Tools { browser: browser_in(&sandbox), sandbox, policy, services, approvals, tab, servers }
+        Tools { browser: browse::browser_in(&sandbox), sandbox, policy, services, approvals, tab, servers }
     }
 
     /// The tools that any agent has.

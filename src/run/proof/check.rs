@@ -34,6 +34,8 @@ pub struct Trial {
     pub output: String,
     pub screenshots: Vec<Picture>,
     pub took: Duration,
+    /// It had failed beside other checks, and this is its run alone.
+    pub is_retry: bool,
 }
 
 impl TryFrom<Value> for Check {

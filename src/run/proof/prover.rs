@@ -114,7 +114,7 @@ impl Prover {
             for (id, check) in reds {
                 let trial = self.try_check(check, Detail::Verdict).await?;
                 let is_red = trial.failure.is_some();
-                trials.insert(*id, trial);
+                trials.insert(*id, Trial { is_retry: true, ..trial });
                 if is_red && until == Until::FirstRed {
                     return Ok(trials);
                 }
