@@ -46,6 +46,11 @@ impl PolicySource {
         PolicySource { name: "none".into(), text: r#"{"default": "allow"}"#.into(), path: None }
     }
 
+    /// What finds it again from any folder.
+    pub fn lasting_name(&self) -> String {
+        self.path.as_ref().map_or(self.name.clone(), |path| path.to_string_lossy().into())
+    }
+
     pub fn parse(&self) -> anyhow::Result<Policy> {
         Ok(Policy::parse(&self.text, &self.name)?)
     }

@@ -149,6 +149,8 @@ impl Machine {
             ("TAR_OPTIONS", "--no-same-owner"),
         ];
         let mut env = usual.map(pair).to_vec();
+        // npm would retry a refused lookup for over a minute.
+        env.extend(routes.is_empty().then(|| pair(("npm_config_fetch_retries", "0"))));
         let [name, address] = self.author.each_ref().map(|text| text.replace(['"', '\\', '\n'], ""));
         let gitconfig = format!(
             "[user]\nname = \"{name}\"\nemail = \"{address}\"\n[safe]\ndirectory = *\n[init]\ndefaultBranch = main\ntemplateDir =\n\

@@ -1,11 +1,12 @@
 //! A project with its cells: it decides calls, and runs the permits.
 
 use crate::audit::{Entry, Need};
-use crate::cell::Cell;
+use crate::cell::{Cell, HOME};
 use crate::policy::{Grants, Place};
 use crate::pool::Pool;
 use crate::process::Site;
 use crate::project::{Layout, Placement, Project};
+use crate::scrutiny::SCRATCH;
 use crate::watchers::Watcher;
 use crate::wire::{Io, Life};
 use crate::{Call, Caller, Decision, Denial, Error, Localhost, Machine, Outcome, Permit, Policy, Process, Question};
@@ -149,12 +150,18 @@ impl Sandbox {
         self.0.pool.cell(grants).await.map(drop)
     }
 
-    /// Returns once the calls that were dropped are dead. A guest kills them before it reads its next request.
-    pub async fn quiet(&self) {
+    /// Returns once the calls that were dropped are dead, and `/tmp` and the scratch folders of the cell that may write
+    /// the project are as new.
+    pub async fn forget(&self) -> Result<(), Error> {
+        // A guest kills a dropped call before it reads its next request.
         let ask = async |(cell, _): (Arc<Cell>, _)| {
             tokio::time::timeout(QUIET_PATIENCE, Localhost(cell).listening().next()).await
         };
         futures_util::future::join_all(self.0.pool.cells().into_iter().map(ask)).await;
+        let (home, furnished) = (format!("{HOME}*"), format!("{HOME}/.config/git/ignore"));
+        let is_new = ["(", "!", "-path", &home, "-o", "-type", "f", "-newer", &furnished, ")"];
+        let argv = [&["find"][..], &SCRATCH, &["-mindepth", "1"], &is_new, &["-delete"]].concat();
+        self.run(Permit::to_write(Call::exec(argv)), &[], None).await.map(drop)
     }
 
     /// The one that calls without `net` share.

@@ -86,18 +86,30 @@ impl Watchers {
     pub fn failed(&self, failure: &Failure) {
         for watcher in self.suspects() {
             let rule = &watcher.permit.rule;
+            let ungranted = |to: String| {
+                (format!("the policy refused a connection to {to}: {rule} has no `net` grant for it"), Some(to))
+            };
             let (note, need) = match failure {
-                Failure::Ungranted(to) => {
-                    (format!("the policy refused a connection to {to}: {rule} has no `net` grant for it"), Some(to))
+                Failure::UngrantedName(name) => {
+                    ungranted(format!("{name}:{}", likely_port(name.as_str(), &watcher.permit.call.argv)))
                 }
+                Failure::Ungranted(to) => ungranted(to.clone()),
                 Failure::Refused(why) => (format!("the policy refused a connection ({rule}): {why}"), None),
                 Failure::Broken(why) => (why.clone(), None),
             };
             if watcher.note(note.clone()) && !matches!(failure, Failure::Broken(_)) {
                 self.audit
                     .iter()
-                    .for_each(|audit| audit.record(watcher.denied(note.clone(), need.cloned().map(Need::Net))));
+                    .for_each(|audit| audit.record(watcher.denied(note.clone(), need.clone().map(Need::Net))));
             }
         }
     }
+}
+
+/// The port that the call's own words give for a name, or else 443.
+fn likely_port(name: &str, argv: &[String]) -> u16 {
+    let words = argv.join(" ").to_ascii_lowercase();
+    let mut mentions = words.split(&format!("{name}:")).skip(1);
+    let given = mentions.find_map(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
+    given.unwrap_or(if words.contains(&format!("http://{name}")) { 80 } else { 443 })
 }

@@ -54,11 +54,7 @@ impl Context {
 
     /// The one that is named, or else the one of this project's last run, or else `web`.
     pub fn policy(&self, name: Option<&str>) -> anyhow::Result<PolicySource> {
-        let last = || {
-            self.store
-                .last_policy_source()
-                .map(|last| last.path.map_or(last.name, |path| path.to_string_lossy().into()))
-        };
+        let last = || self.store.last_policy_source().map(|last| last.lasting_name());
         PolicySource::read(&name.map(Into::into).or_else(last).unwrap_or_else(|| "web".into()))
     }
 }

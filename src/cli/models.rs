@@ -1,7 +1,7 @@
 //! The flags that choose a model and limit what it may spend.
 
 use crate::agent::budget::Caps;
-use crate::model::{DEFAULT_MODEL, Effort, Model, Options};
+use crate::model::{Effort, Model, Options};
 use crate::prompts::Prompts;
 use crate::text;
 use std::path::PathBuf;
@@ -13,9 +13,9 @@ const USUAL_TOKENS: u64 = 50_000_000;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model and budget")]
 pub struct ModelArgs {
-    /// NAME, openai:NAME, or script:FILE for a scripted model
-    #[arg(long, default_value = DEFAULT_MODEL)]
-    pub model: String,
+    /// NAME, openai:NAME, or script:FILE for a scripted model [default: claude-sonnet-5-6]
+    #[arg(long)]
+    pub model: Option<String>,
     /// How hard the model thinks
     #[arg(long)]
     effort: Option<Effort>,

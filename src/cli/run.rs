@@ -6,6 +6,7 @@ use crate::agent::Supervision;
 use crate::agent::approval::Approvals;
 use crate::agent::budget::Budget;
 use crate::events::{Event, Events};
+use crate::model::DEFAULT_MODEL;
 use crate::policies::PolicySource;
 use crate::run::repo::Git;
 use crate::run::standing::Snapshot;
@@ -74,7 +75,8 @@ pub async fn run(args: Args) -> anyhow::Result<u8> {
     // All that can be wrong is found before anything is changed or spent.
     let source = PolicySource::read(&args.policy)?;
     let (policy, spec) = (source.parse()?, find_spec(args.spec.as_deref(), &args.place.project_dir)?);
-    let (coder, prompts) = (args.models.open(&args.models.model)?, args.models.prompts()?);
+    let (coder, prompts) =
+        (args.models.open(args.models.model.as_deref().unwrap_or(DEFAULT_MODEL))?, args.models.prompts()?);
     let other = |name: &Option<String>| name.as_ref().map_or(Ok(coder.clone()), |name| args.models.open(name));
     let models = Models { initializer: other(&args.initializer_model)?, reviewer: other(&args.reviewer_model)?, coder };
     Git::require().await?;

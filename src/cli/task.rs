@@ -7,12 +7,14 @@ use crate::agent::budget::Budget;
 use crate::agent::tools::Tools;
 use crate::agent::{End, Supervision};
 use crate::events::{Event, Events};
+use crate::model::DEFAULT_MODEL;
 use crate::policies::PolicySource;
 use crate::task::{Job, Task};
 use crate::terminal::Terminal;
 use crate::views::live::{self, Live};
 use parking_lot::Mutex;
 use sandbox::policy::Grants;
+use sandbox::state::write_atomically;
 use std::sync::Arc;
 
 #[derive(clap::Args)]
@@ -24,9 +26,9 @@ use std::sync::Arc;
 pub struct Args {
     /// What to do. @path and @path:100-200 attach a file
     text: Vec<String>,
-    /// A policy file, or web, python, rust, readonly or strict
-    #[arg(long, default_value = "web")]
-    policy: String,
+    /// A policy file, or web, python, rust, readonly or strict [default: web, or with --resume the last task's]
+    #[arg(long)]
+    policy: Option<String>,
     #[command(flatten)]
     place: Where,
     /// Go on with the last task, or with =ID an earlier one
@@ -49,8 +51,15 @@ pub struct McpArgs {
 }
 
 pub async fn task(args: Args) -> anyhow::Result<u8> {
-    let (source, context) = (PolicySource::read(&args.policy)?, args.place.find()?);
-    let (policy, model, prompts) = (source.parse()?, args.models.open(&args.models.model)?, args.models.prompts()?);
+    let context = args.place.find()?;
+    // A task that went on under another policy could do what it had been refused.
+    let memo = context.store.path("task.json");
+    let last = args.resume.as_ref().and_then(|_| serde_json::from_slice(&std::fs::read(&memo).ok()?).ok());
+    let (policy, model): (String, String) = last.unwrap_or_else(|| ("web".into(), DEFAULT_MODEL.into()));
+    let (source, model) =
+        (PolicySource::read(&args.policy.unwrap_or(policy))?, args.models.model.clone().unwrap_or(model));
+    write_atomically(&memo, &serde_json::to_vec(&(source.lasting_name(), &model))?)?;
+    let (policy, model, prompts) = (source.parse()?, args.models.open(&model)?, args.models.prompts()?);
     let text = Some(args.text.join(" ")).filter(|text| !text.trim().is_empty());
     let job = match (args.resume, text) {
         (Some(None), Some(id)) if id.parse::<u32>().is_ok() => Job::Resumed(Some(id), None),

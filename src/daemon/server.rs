@@ -156,7 +156,12 @@ impl Server {
         for ((listener, port), localhost) in listeners.into_iter().zip(process.localhost().into_iter().cycle()) {
             published.spawn(async move { localhost.publish(listener, port).await });
         }
-        Ok(Report::Ended(carry(process, bytes, &mut *client.0.lock().await, reports).await))
+        let mut ending = carry(process, bytes, &mut *client.0.lock().await, reports).await;
+        let has_no_rules = self.policy.rules().next().is_none();
+        ending.notes.extend(
+            (ending.is_refused && has_no_rules).then(|| "grant it with --allow-write, --allow-net or --policy".into()),
+        );
+        Ok(Report::Ended(ending))
     }
 }
 

@@ -108,7 +108,7 @@ impl ServerHandler for Server {
 impl Approver for ClientsUser {
     fn ask<'a>(&'a self, Inquiry { call, grants, rule, reason }: &'a Inquiry) -> BoxFuture<'a, Answer> {
         Box::pin(async move {
-            let message = format!("Run `{call}` with {grants} ({rule})? It needs approval, as {reason}.");
+            let message = format!("Run `{call}`? Grants: {grants} ({rule}). It needs approval, as {reason}.");
             let always = json!({ "type": "boolean", "title": "Allow this same call from now on", "default": false });
             let form = json!({ "mode": "form", "message": message, "requestedSchema": { "type": "object", "properties": { "always": always } } });
             let (Ok(user), Ok(question)) =

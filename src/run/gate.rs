@@ -1,13 +1,15 @@
 //! The gate: finished work is put on the last good commit, every check is replayed with no model, and only green lands.
 
-use super::features::FeatureList;
+use super::features::{Feature, FeatureList};
 use super::ledger::{Stage, Work};
 use super::proof::{Check, Lease, Trial, Until};
 use super::repo::{Good, Rebased};
+use super::worker::MAX_FAILURES;
 use super::{FEATURE_LIST, INIT, Run};
 use crate::browser::Detail;
 use crate::events::{Event, milliseconds};
 use crate::text;
+use jiff::Timestamp;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
@@ -65,6 +67,11 @@ impl Run {
                     None => None,
                 },
             };
+            // The user has committed, reset or edited the list meanwhile, so this is not what would land.
+            if trouble.is_none() && self.mainline.good().await?.commit != good.commit {
+                batches.push_front(stacked);
+                continue;
+            }
             let summary = trouble.as_ref().map(|trouble| text::clip(trouble, 2000));
             events.emit(Event::Gated { checks, trouble: summary, ms: milliseconds(started) });
             match trouble {
@@ -117,6 +124,8 @@ impl Run {
                     stacked.push((key, work));
                 }
                 Rebased::Conflict(..) if !stacked.is_empty() => later.push_back(vec![(key, work)]),
+                // No session would come for it.
+                Rebased::Conflict(..) if self.is_blocked(&key) => self.send_back((key, work), String::new()).await?,
                 Rebased::Conflict(commit, conflicts) => {
                     let trouble = format!(
                         "Your work conflicts with work that has landed since. Both are now in the project, with conflict markers in {}. \
@@ -177,6 +186,10 @@ impl Run {
                 Some((*id, check.clone(), trials.get(id).filter(|it| it.failure.is_some())?.clone()))
             });
             let Some((id, check, trial)) = red else { return Ok(None) };
+            // With the app down, a red check says nothing about itself.
+            if let Some(trouble) = &prover.trouble {
+                return Ok(Some(Red::App(trouble.clone())));
+            }
             if !claimed.contains(&id) {
                 let before = match &mut before {
                     Some(before) => before,
@@ -244,8 +257,19 @@ impl Run {
         ))
     }
 
-    async fn send_back(&self, (key, work): Entry, trouble: String) -> anyhow::Result<()> {
-        let is_blocked = self.book.read(|ledger| ledger.standings.get(&key).is_some_and(|it| it.blocked.is_some()));
+    fn is_blocked(&self, key: &str) -> bool {
+        self.book.read(|ledger| ledger.standings.get(key).is_some_and(|it| it.blocked.is_some()))
+    }
+
+    /// Whether every check holds on the good commit itself.
+    pub(super) async fn is_green(&self, good: &Good) -> anyhow::Result<bool> {
+        let checks = good.list.checks();
+        let prover = self.prover_at(&good.commit, &checks.iter().map(|(_, check)| check).collect::<Vec<_>>()).await?;
+        Ok(prover.replay(&checks, Until::FirstRed).await?.values().all(|trial| trial.failure.is_none()))
+    }
+
+    pub(super) async fn send_back(&self, (key, work): Entry, trouble: String) -> anyhow::Result<()> {
+        let is_blocked = self.is_blocked(&key);
         if work.returns < MAX_RETURNS && !is_blocked {
             let work = Work { stage: Stage::Paused, trouble: Some(trouble), returns: work.returns + 1, ..work };
             return self.book.update(|ledger| drop(ledger.work.insert(key, work)));
@@ -311,11 +335,16 @@ impl Run {
             for (id, feature) in list.iter().filter(|(id, _)| claimed.contains(id) || flaky.contains_key(id)) {
                 let standing = ledger.standing(&feature.key());
                 (standing.flaky, standing.last_words) = (flaky.get(&id).cloned(), None);
-                // A check that keeps turning flaky ends up blocked, as any other failure does.
                 standing.failures += u32::from(standing.flaky.is_some());
             }
         })?;
-        flaky.into_iter().for_each(|(id, failure)| self.events.about(Some(id)).emit(Event::Flaky { failure }));
+        for (id, failure) in flaky {
+            self.events.about(Some(id)).emit(Event::Flaky { failure });
+            let key = list.get(id).map(Feature::key).unwrap_or_default();
+            if self.book.read(|ledger| ledger.standings.get(&key).is_some_and(|it| it.failures >= MAX_FAILURES)) {
+                self.block(id, &key, "its check keeps turning flaky", Timestamp::now())?;
+            }
+        }
         self.landed(commit, claimed, place)
     }
 }

@@ -158,14 +158,16 @@ impl Run {
         let outside = options
             .protect
             .iter()
+            .chain([&options.spec])
             .flat_map(|path| [Some(path.clone()), path.canonicalize().ok()])
             .flatten()
             .chain(origin.hooks().await);
         let inside = outside.filter_map(|path| {
             Some(sandbox::policy::normalize(&path).strip_prefix(&site.project).ok()?.to_string_lossy().into_owned())
         });
-        let guarded =
-            inside.chain(site.revealed.iter().cloned()).chain([SPEC, FEATURE_LIST, ".gitmodules"].map(Into::into));
+        let guarded = inside
+            .chain(site.revealed.iter().cloned())
+            .chain([SPEC, FEATURE_LIST, ".gitmodules", ".lfsconfig"].map(Into::into));
         let guarded = guarded.filter(|path| !path.is_empty()).map(|path| path.to_lowercase().into()).collect();
         let mainline = Mainline::open(
             origin,
@@ -197,6 +199,7 @@ impl Run {
     pub async fn go(self) -> Finish {
         let run = Rc::new(self);
         if let Err(error) = run.resume().await {
+            run.provers.close(&run.site).await;
             return Finish::Failed(error);
         }
         let finish = run.schedule().await;
@@ -210,16 +213,7 @@ impl Run {
     }
 
     async fn resume(&self) -> anyhow::Result<()> {
-        match self.mainline.catch_up().await? {
-            Some((commit, place)) => self.landed(commit, Vec::new(), place)?,
-            None => {
-                let apart = self.mainline.origin.tip(&self.mainline.waiting_branch).await;
-                self.book.update(|ledger| {
-                    ledger.waiting =
-                        apart.map(|_| (self.mainline.waiting_branch.clone(), "--branch keeps it there".into()))
-                })?;
-            }
-        }
+        self.catch_up().await?;
         let good = self.mainline.good().await?;
         self.book.update(|ledger| {
             ledger
@@ -232,6 +226,27 @@ impl Run {
                 .filter(|it| it.blocked.as_ref().is_some_and(is_worth_a_try))
                 .for_each(ledger::Standing::unblock);
         })
+    }
+
+    /// Lands the work that waits on a branch, if the way is clear by now. This also mends a landing that was killed.
+    async fn catch_up(&self) -> anyhow::Result<()> {
+        let mainline = &self.mainline;
+        let Some(waiting) = mainline.origin.tip(&mainline.waiting_branch).await else {
+            return self.book.update(|ledger| ledger.waiting = None);
+        };
+        let place = mainline.land(&[]).await?;
+        if place.1.is_none() || mainline.is_apart {
+            return self.landed(waiting, Vec::new(), place);
+        }
+        let good = mainline.good().await?;
+        if good.commit != waiting && !self.is_green(&good).await? {
+            return self.landed(
+                waiting,
+                Vec::new(),
+                (place.0, Some("merged with your commits, it fails its checks".into())),
+            );
+        }
+        self.landed(good.commit.clone(), Vec::new(), mainline.publish(&good, &good.commit).await?)
     }
 
     fn is_guarded(&self, path: &Path) -> bool {

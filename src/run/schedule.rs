@@ -1,6 +1,6 @@
 //! The loop: it hands features to idle workers and finished work to the gate, until there is a reason to stop.
 
-use super::ledger::Stage;
+use super::ledger::{Stage, Work};
 use super::worker::{Job, MAX_FAILURES};
 use super::workspace::Workspace;
 use super::{Fatal, Finish, Run};
@@ -32,6 +32,8 @@ struct Floor {
     is_gating: bool,
     sessions: u64,
     faults: usize,
+    /// How many tasks were running at the last fault.
+    echoes: usize,
     /// How many features passed, and how many sessions have ended since that changed.
     fruitless: (usize, u32),
     finish: Option<Finish>,
@@ -87,7 +89,18 @@ impl Run {
             if self.mainline.history.git.resolve(&format!("{}^{{tree}}", work.tip)).await.is_none() {
                 self.book.update(|ledger| ledger.work.remove(&key))?;
             } else if let Stage::Open { worker } = work.stage {
-                self.collect(&*floor.workspace(self, worker).await?, &key, false).await?;
+                match self.collect(&*floor.workspace(self, worker).await?, &key, false).await {
+                    // The cells work, so the fault is in the clone, and would stop every run from now on.
+                    Err(error)
+                        if floor.faults > 1 && !error.is::<sandbox::Error>() && !error.is::<std::io::Error>() =>
+                    {
+                        self.events.about(work.feature).notice(format!("a session's files are given up: {error:#}"));
+                        self.book.update(|ledger| {
+                            ledger.work.insert(key, Work { stage: Stage::Paused, claims: Vec::new(), ..work })
+                        })?;
+                    }
+                    collected => collected?,
+                }
             }
         }
         let finished: Vec<_> = self.book.read(|ledger| {
@@ -106,7 +119,9 @@ impl Run {
         }
         let good = self.mainline.good().await?;
         self.report_progress(&good.list);
-        if floor.fruitless.0 != good.list.proven() {
+        let has_fresh_pass = |work: &Work| work.returns == 0 && !work.claims.is_empty();
+        if floor.fruitless.0 != good.list.proven() || self.book.read(|ledger| ledger.work.values().any(has_fresh_pass))
+        {
             floor.fruitless = (good.list.proven(), 0);
         }
         while let Some(worker) = floor.idle.first().copied().filter(|_| floor.finish.is_none()) {
@@ -167,9 +182,14 @@ impl Run {
 
     async fn recover(&self, floor: &mut Floor, error: anyhow::Error) {
         let is_final = error.is::<Fatal>() || error.is::<ModelError>() || self.supervision.stop.is_cancelled();
+        // One fault takes down every worker, and their errors have queued up during the wait for the first.
+        if !is_final && floor.echoes > 0 {
+            floor.echoes -= 1;
+            return;
+        }
         match WAITS_S.get(floor.faults).filter(|_| !is_final && super::may_pass(&error)) {
             Some(&seconds) => {
-                floor.faults += 1;
+                (floor.faults, floor.echoes) = (floor.faults + 1, floor.tasks.len());
                 self.events.emit(Event::Waiting { reason: format!("{error:#}"), seconds: seconds as f64 });
                 self.supervision.stop.run_until_cancelled(tokio::time::sleep(Duration::from_secs(seconds))).await;
             }
@@ -205,7 +225,7 @@ impl Floor {
                 }
             }
         }
-        self.faults = 0;
+        (self.faults, self.echoes) = (0, self.echoes.saturating_sub(1));
         Ok(())
     }
 }

@@ -43,6 +43,8 @@ pub struct Setup {
     /// The same for trees that give the same result. `None` if that cannot be told.
     pub key: Option<String>,
     pub kept: Vec<PathBuf>,
+    /// The inputs that the tree lacks, and that the calls may write.
+    pub missing_inputs: Vec<PathBuf>,
 }
 
 impl Site {
@@ -89,6 +91,7 @@ impl Site {
     /// `files` holds each file's id and path.
     pub fn setup(&self, files: &[(String, String)]) -> Setup {
         let (mut calls, mut kept, mut facts) = (Vec::new(), Vec::new(), Some(self.machine.image.clone()));
+        let mut missing_inputs = Vec::new();
         let has_name = |path: &str, name: &str| Path::new(path).file_name().is_some_and(|it| it == name);
         for step @ SetupCall { beside, inputs, keep, .. } in &self.policy.settings().setup {
             let marked = |name| {
@@ -103,6 +106,8 @@ impl Site {
             folders.sort();
             for folder in folders {
                 calls.push(Call { cwd: Some(folder.to_string_lossy().into()), ..step.call() });
+                let paths = inputs.iter().map(|name| folder.join(name));
+                missing_inputs.extend(paths.filter(|input| files.iter().all(|(_, path)| input != Path::new(path))));
                 kept.extend(keep.iter().map(|name| folder.join(name)));
                 facts = facts.filter(|_| !inputs.is_empty());
             }
@@ -111,7 +116,12 @@ impl Site {
         }
         kept.sort();
         kept.dedup();
-        Setup { key: facts.map(|facts| digest(format!("{facts}{calls:?}{kept:?}").as_bytes())), calls, kept }
+        Setup {
+            key: facts.map(|facts| digest(format!("{facts}{calls:?}{kept:?}").as_bytes())),
+            calls,
+            kept,
+            missing_inputs,
+        }
     }
 
     /// The inner error is the output of the call that failed.

@@ -13,7 +13,8 @@ pub async fn serve(project: &Path, argv: [&str; 2]) -> Launcher {
     let folder = tempfile::tempdir().unwrap();
     let (recipe, state) = (Recipe::of(&Policy::no_grants(), project), State::at(folder.path()).unwrap());
     let machine = Machine::start(recipe, HostEnv::current(), state, &|_| {}).await.unwrap();
-    let sandbox = Sandbox::open(machine, Placement::Clone { folder: project.into(), project: project.into() }).await.unwrap();
+    let sandbox =
+        Sandbox::open(machine, Placement::Clone { folder: project.into(), project: project.into() }).await.unwrap();
     let server = Service::start(&sandbox, Permit::to_read(Call::exec(argv))).await.unwrap();
     let mut listening = sandbox.localhost().await.unwrap().listening();
     while !listening.next().await.unwrap().contains(&3000) {}

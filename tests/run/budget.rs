@@ -10,7 +10,11 @@ fn spent(it: &Fixture) -> f64 {
 /// Never finishes, and uses all the output that it is allowed.
 fn spendthrift(request: &Request) -> Answer {
     let output = request.body["max_tokens"].as_u64().expect("a limit").min(20_000);
-    Answer::calls(vec![write(&format!("note{}", request.turn()), "")]).with_usage(Usage { input: 1000, output, ..Usage::default() })
+    Answer::calls(vec![write(&format!("note{}", request.turn()), "")]).with_usage(Usage {
+        input: 1000,
+        output,
+        ..Usage::default()
+    })
 }
 
 #[test]
@@ -33,7 +37,10 @@ fn a_model_with_no_price_says_so_and_is_capped_by_tokens() {
     let mut it = planned(1);
     let server = it.serve(spendthrift);
     it.run(&["--model", "openai:local", "--max-tokens", "60000"]).ends(3, "no known price").ends(3, "--max-tokens");
-    assert!(server.rejections().is_empty() && (40_000..=60_000).contains(&it.status()["tokens"]["output"].as_u64().unwrap()));
+    assert!(
+        server.rejections().is_empty()
+            && (40_000..=60_000).contains(&it.status()["tokens"]["output"].as_u64().unwrap())
+    );
 }
 
 #[test]
@@ -73,7 +80,9 @@ fn a_missing_grant_blocks_one_feature_until_the_policy_changes() {
     it.policy(json!({ "rules": [{ "write": ["."] }], "hosts": hosts }));
     let _server = it.serve(move |request| match (feature_of(request), request.turn()) {
         (Some(1), 0) => Answer::calls(vec![fetch.clone()]),
-        (Some(1), 1) if request.last_results()[0].contains("refused") => Answer::calls(vec![("block_feature", json!({ "id": 1, "reason": "It needs pkg.test." }))]),
+        (Some(1), 1) if request.last_results()[0].contains("refused") => {
+            Answer::calls(vec![("block_feature", json!({ "id": 1, "reason": "It needs pkg.test." }))])
+        }
         (Some(1), 1) => Answer::calls(vec![pass(1)]),
         _ => dutiful(request, 2),
     });

@@ -20,18 +20,33 @@ fn kill_at_random(workers: &str, count: usize, usual_kills: usize) {
             let args = ["run", "--policy", &it.policy_path(), "--no-review", "--workers", workers];
             let mut child = it.command(program(), &args).process_group(0).spawn().expect("it starts");
             std::thread::sleep(duration.mul_f64(random.f64()));
-            let _ = rustix::process::kill_process_group(rustix::process::Pid::from_child(&child), rustix::process::Signal::KILL);
+            let _ = rustix::process::kill_process_group(
+                rustix::process::Pid::from_child(&child),
+                rustix::process::Signal::KILL,
+            );
             child.wait().expect("it ends");
-            eventually("no cell runs", || it.containers().iter().all(|container| container["State"]["Running"] != true));
+            eventually("no cell runs", || {
+                it.containers().iter().all(|container| container["State"]["Running"] != true)
+            });
         }
         it.run(&flags).ends(0, "all features pass");
         let (took, files) = (started.elapsed(), it.git(&["ls-files"]));
         assert_eq!(files, whole.get_or_insert((took, files.clone())).1, "round {round}");
-        assert_eq!((it.git(&["status", "--short"]), it.git(&["branch"])), ("M tracked\n?? untracked".into(), "* main".into()), "round {round}");
+        assert_eq!(
+            (it.git(&["status", "--short"]), it.git(&["branch"])),
+            ("M tracked\n?? untracked".into(), "* main".into()),
+            "round {round}"
+        );
         assert_eq!((it.read("tracked"), it.passes()), ("edited".into(), vec![true; count]));
-        assert_eq!(it.git(&["log", "--format=%B"]).matches("Pass feature").count(), count, "round {round}: a pass was counted twice");
+        assert_eq!(
+            it.git(&["log", "--format=%B"]).matches("Pass feature").count(),
+            count,
+            "round {round}: a pass was counted twice"
+        );
         // One that was created just as its run was killed goes at the next start.
-        eventually("no container is left", || it.containers().is_empty() || !it.harness(&["image"]).ok().is_empty() && it.containers().is_empty());
+        eventually("no container is left", || {
+            it.containers().is_empty() || !it.harness(&["image"]).ok().is_empty() && it.containers().is_empty()
+        });
     }
 }
 
@@ -48,7 +63,8 @@ fn so_does_one_with_four_workers() {
 #[test]
 fn a_kill_loses_no_finished_turn_and_no_spend() {
     let mut it = planned(1);
-    let server = it.serve(|request| if request.turn() == 0 { Answer::calls(vec![write("f1", "ok")]) } else { Answer::stall() });
+    let server =
+        it.serve(|request| if request.turn() == 0 { Answer::calls(vec![write("f1", "ok")]) } else { Answer::stall() });
     let mut child = it.start_run(&[]);
     eventually("the turn is over", || server.request_count() == 2);
     child.kill().and_then(|()| child.wait()).unwrap();

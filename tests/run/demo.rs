@@ -14,7 +14,10 @@ fn checkout(path: &str) -> String {
 fn the_demo_builds_and_can_be_previewed() {
     let it = Fixture::new();
     it.built_in_policy("web");
-    let (spec, script) = (checkout("examples/reading-list/app_spec.txt"), format!("script:{}", checkout("examples/reading-list/script.json")));
+    let (spec, script) = (
+        checkout("examples/reading-list/app_spec.txt"),
+        format!("script:{}", checkout("examples/reading-list/script.json")),
+    );
     let shown = it.run(&["--spec", &spec, "--model", &script]).ends(0, "6 of 6").out;
     assert!(!shown.contains('✗') && !it.has("node_modules"), "{shown}");
     assert_eq!(it.stored("report.html").matches("<img src=\"data:image/").count(), 6);

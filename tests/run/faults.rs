@@ -17,7 +17,8 @@ fn passing_faults_are_waited_out_and_no_call_runs_twice() {
         Answer::calls(vec![append()]).with_stop("max_tokens"),
         Answer::raw_call("exec", "[1]"),
         Answer::calls(vec![append(), pass(1)]),
-    ].into_iter();
+    ]
+    .into_iter();
     let server = it.serve(move |_| faults.next().unwrap_or(Answer::text("Done.")));
     it.run(&[]).ends(0, "Waiting 1s");
     assert_eq!((it.read("f1"), server.rejections()), ("ok".into(), vec![]));
@@ -29,7 +30,11 @@ fn a_lasting_fault_stops_the_run_after_one_request() {
         (Answer::error(401, "authentication_error", "invalid key"), 1, "did not accept the key"),
         (Answer::error(400, "invalid_request_error", "Your credit balance is too low"), 3, "out of credit"),
         (Answer::error(404, "not_found_error", "model: gone"), 1, "unknown or retired"),
-        (Answer::error(429, "rate_limit_error", "wait").with_header("retry-after", "999999"), 1, "too long to wait out"),
+        (
+            Answer::error(429, "rate_limit_error", "wait").with_header("retry-after", "999999"),
+            1,
+            "too long to wait out",
+        ),
     ] {
         let mut it = planned(1);
         let server = it.serve(move |_| answer.clone());
@@ -44,9 +49,17 @@ fn a_full_context_goes_on_in_a_fresh_one() {
     let server = it.serve(|request| match request.first_message() {
         first if first.contains("ended without a hand-over") => once(request, vec![pass(1)]),
         first if first.contains("f1 is written") && request.turn() == 0 => Answer::calls(vec![exec(&["ls"])]),
-        first if first.contains("f1 is written") => Answer::error(400, "invalid_request_error", "prompt is too long: 1000001 tokens > 1000000 maximum"),
-        _ if request.turn() == 0 => Answer::calls(vec![write("f1", "ok")]).with_usage(Usage { cache_read: 900_000, ..Usage::default() }),
-        _ => Answer::text(if request.last_text().contains("Write a hand-over") { "f1 is written" } else { "It was not asked to hand over" }),
+        first if first.contains("f1 is written") => {
+            Answer::error(400, "invalid_request_error", "prompt is too long: 1000001 tokens > 1000000 maximum")
+        }
+        _ if request.turn() == 0 => {
+            Answer::calls(vec![write("f1", "ok")]).with_usage(Usage { cache_read: 900_000, ..Usage::default() })
+        }
+        _ => Answer::text(if request.last_text().contains("Write a hand-over") {
+            "f1 is written"
+        } else {
+            "It was not asked to hand over"
+        }),
     });
     it.run(&["--max-iterations", "1"]).ends(0, "1 of 1");
     assert_eq!((server.request_count(), server.rejections()), (6, vec![]));
@@ -65,7 +78,8 @@ fn nothing_that_a_tool_returns_spoils_the_conversation() {
     it.write("broken.txt", b"\xff\xfe\xfd\x1b[2J");
     it.commit_all();
     let reads = ["tall.png", "jpeg.png", "empty.png", "broken.txt"].map(|path| ("read_file", json!({ "path": path })));
-    let server = it.serve(move |request| once(request, [reads.to_vec(), vec![exec(&["cat", "tall.png"])], build(1)].concat()));
+    let server =
+        it.serve(move |request| once(request, [reads.to_vec(), vec![exec(&["cat", "tall.png"])], build(1)].concat()));
     it.run(&[]).ends(0, "1 of 1");
     assert_eq!((server.requests()[1].pictures().len(), server.rejections()), (2, vec![]));
 }
@@ -102,11 +116,23 @@ fn two_hundred_features_finish_though_a_tenth_of_the_requests_fail() {
     let memory_at = |feature: usize| {
         (1..=feature).for_each(|id| eventually("the next feature lands", || it.has(&format!("f{id}"))));
         let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
-        status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next()?.parse::<u64>().ok()).unwrap()
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next()?.parse::<u64>().ok())
+            .unwrap()
     };
     let (early, late) = (memory_at(40), memory_at(195));
     Ran::of(child).ok();
     let (stored, cached) = (it.stored("").len() >> 20, server.cached_share());
-    println!("memory {early} kB, then {late} kB; state {stored} MB; {:.1}% of input repeats a marked prefix", cached * 100.0);
-    assert!(it.passes() == [true; 200] && server.rejections().is_empty() && late < early + 5000 && stored < 50 && cached >= 0.9);
+    println!(
+        "memory {early} kB, then {late} kB; state {stored} MB; {:.1}% of input repeats a marked prefix",
+        cached * 100.0
+    );
+    assert!(
+        it.passes() == [true; 200]
+            && server.rejections().is_empty()
+            && late < early + 5000
+            && stored < 50
+            && cached >= 0.9
+    );
 }

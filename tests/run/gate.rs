@@ -4,7 +4,7 @@ use crate::*;
 
 /// Three commits, of which the second breaks feature 2.
 fn careless(id: usize) -> Vec<Call> {
-    [build(id), vec![write("f2", "broken")], commit("Tidy up"), vec![write("other", "")], commit("Add another")].concat()
+    [build(id), vec![write("f2", "bad")], commit("Tidy up"), vec![write("other", "")], commit("Add another")].concat()
 }
 
 #[test]
@@ -19,21 +19,30 @@ fn a_regression_stays_off_the_branch_and_the_next_session_is_told_the_commit_and
         _ => dutiful(request, 5),
     });
     it.run(&["--max-iterations", "5"]).ends(0, "Gate red");
-    assert!(it.git(&["log", "-1", "--format=%s"]).starts_with("Pass feature 4") && it.read("f2") == "ok" && !it.has("f5"));
+    assert!(
+        it.git(&["log", "-1", "--format=%s"]).starts_with("Pass feature 4") && it.read("f2") == "ok" && !it.has("f5")
+    );
     it.run(&[]).ends(0, "5 of 5");
     let trouble = tag(&briefs(&server, 5)[1], "trouble").unwrap().to_owned();
-    assert!(trouble.contains("(Tidy up)") && trouble.contains("feature 2 fails: `grep ok f2` ended with exit 1"), "{trouble}");
-    assert!(results(&server).iter().any(|result| result.starts_with("Tidy up") && result.contains("+broken")), "the commit is in the agent's clone");
+    assert!(
+        trouble.contains("(Tidy up)") && trouble.contains("feature 2 fails: `grep ok f2` ended with exit 1"),
+        "{trouble}"
+    );
+    assert!(
+        results(&server).iter().any(|result| result.starts_with("Tidy up") && result.contains("+bad")),
+        "the commit is in the agent's clone"
+    );
 }
 
 #[test]
 fn after_three_failed_repairs_the_work_is_kept_and_the_run_goes_on() {
     let mut it = planned(4);
-    let server = it.serve(|request| if feature_of(request) == Some(3) { once(request, careless(3)) } else { dutiful(request, 4) });
+    let server = it
+        .serve(|request| if feature_of(request) == Some(3) { once(request, careless(3)) } else { dutiful(request, 4) });
     it.run(&[]).ends(4, "3 repairs failed");
     assert_eq!((it.passes(), briefs(&server, 3).len(), it.read("f2")), (vec![true, true, false, true], 4, "ok".into()));
     let kept = it.git(&["for-each-ref", "--format=%(refname)", "refs/harness/aside"]);
-    assert_eq!(it.git(&["show", &format!("{kept}:f2")]), "broken");
+    assert_eq!(it.git(&["show", &format!("{kept}:f2")]), "bad");
 }
 
 #[test]
@@ -41,7 +50,7 @@ fn a_check_that_also_fails_on_the_good_commit_is_work_of_its_own() {
     let mut it = planned(2);
     let server = it.serve(|request| dutiful(request, 2));
     it.run(&["--max-iterations", "1"]).ok();
-    it.write("f1", "the user broke it");
+    it.write("f1", "spoilt by the user");
     it.commit_all();
     it.run(&["--max-iterations", "1"]).ends(0, "also fails on the last good commit");
     assert_eq!(it.passes(), [false, true]);
@@ -51,7 +60,10 @@ fn a_check_that_also_fails_on_the_good_commit_is_work_of_its_own() {
 
 #[test]
 fn work_that_breaks_its_own_check_or_the_apps_start_does_not_land() {
-    for (damage, trouble) in [(write("f1", "broken"), "passed when it was offered"), (write("init.sh", "#!/bin/sh\necho oops; exit 3"), "exit 3:\noops")] {
+    for (damage, trouble) in [
+        (write("f1", "bad"), "passed when it was offered"),
+        (write("init.sh", "#!/bin/sh\necho oops; exit 3"), "exit 3:\noops"),
+    ] {
         let mut it = planned(1);
         let server = it.serve(move |request| once(request, [build(1), vec![damage.clone()]].concat()));
         it.run(&["--max-iterations", "2"]).ends(0, "0 of 1");
@@ -66,7 +78,8 @@ fn what_setup_installs_is_kept_until_its_inputs_or_its_files_change() {
     it.commit_all();
     let installs = web::Web::saying("");
     let install = format!("mkdir -p deps && cp lock deps/lock && curl -s localhost:{}/$(cat lock)", installs.port);
-    let setup = json!([{ "command": "bash", "args": ["-c", install], "beside": "lock", "inputs": ["lock"], "keep": ["deps"] }]);
+    let setup =
+        json!([{ "command": "bash", "args": ["-c", install], "beside": "lock", "inputs": ["lock"], "keep": ["deps"] }]);
     let rules = json!([{ "command": "bash", "write": ["."], "net": [format!("localhost:{}", installs.port)] }, { "write": ["."] }]);
     it.policy(json!({ "rules": rules, "setup": setup }));
     let _server = it.serve(|request| match feature_of(request) {
@@ -81,4 +94,17 @@ fn what_setup_installs_is_kept_until_its_inputs_or_its_files_change() {
     it.write("feature_list.json", json!(list).to_string());
     it.commit_all();
     (0..2).for_each(|_| drop(it.harness(&["verify"]).ok()));
+}
+
+#[test]
+fn an_app_that_is_down_on_the_good_commit_too_reopens_nothing() {
+    let mut it = planned(2);
+    let _server = it.serve(|request| {
+        if feature_of(request) == Some(1) { dutiful(request, 2) } else { once(request, vec![write("half", "")]) }
+    });
+    it.run(&["--max-iterations", "1"]).ok();
+    it.write("init.sh", "#!/bin/sh\nrm f1; exit 1");
+    it.commit_all();
+    it.run(&["--max-iterations", "1"]).ends(0, "does not start");
+    assert!(it.passes() == [true, false] && !it.has("half"));
 }

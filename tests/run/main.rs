@@ -47,7 +47,9 @@ fn planned(count: usize) -> Fixture {
 }
 
 fn features(count: usize) -> Vec<Value> {
-    (1..=count).map(|id| json!({ "category": "functional", "description": format!("File {id} is there"), "steps": ["Look"] })).collect()
+    (1..=count)
+        .map(|id| json!({ "category": "functional", "description": format!("File {id} is there"), "steps": ["Look"] }))
+        .collect()
 }
 
 fn write(path: &str, content: &str) -> Call {
@@ -95,7 +97,9 @@ fn once(request: &Request, calls: Vec<Call>) -> Answer {
 /// What a model that does as it is asked would answer, for a spec of `count` features.
 fn dutiful(request: &Request, count: usize) -> Answer {
     match feature_of(request) {
-        Some(_) if request.tool_names().contains(&"verdict".into()) => once(request, vec![("verdict", json!({ "approved": true, "reasons": "It is there." }))]),
+        Some(_) if request.tool_names().contains(&"verdict".into()) => {
+            once(request, vec![("verdict", json!({ "approved": true, "reasons": "It is there." }))])
+        }
         Some(id) => once(request, build(id)),
         None => once(request, plan(count)),
     }
@@ -137,5 +141,10 @@ fn results(server: &ModelServer) -> Vec<String> {
 
 /// The first message of each session on this feature.
 fn briefs(server: &ModelServer, id: usize) -> Vec<String> {
-    server.requests().iter().filter(|request| request.turn() == 0 && feature_of(request) == Some(id)).map(Request::first_message).collect()
+    server
+        .requests()
+        .iter()
+        .filter(|request| request.turn() == 0 && feature_of(request) == Some(id))
+        .map(Request::first_message)
+        .collect()
 }

@@ -13,7 +13,10 @@ fn an_empty_folder_ends_with_all_features_passing_and_committed() {
     let server = it.serve(|request| dutiful(request, 3));
     let run = || it.harness(&["run", "--policy", &it.policy_path(), "--spec", "../spec.txt", "--features", "3"]);
     run().ends(0, "all features pass. 3 of 3");
-    assert_eq!((server.rejections(), it.passes(), it.git(&["status", "--short"])), (vec![], vec![true; 3], String::new()));
+    assert_eq!(
+        (server.rejections(), it.passes(), it.git(&["status", "--short"])),
+        (vec![], vec![true; 3], String::new())
+    );
     assert!(it.git(&["log", "--format=%s"]).starts_with("Pass feature 3: File 3 is there\nMake file 3\n"));
     assert_eq!(tag(&briefs(&server, 1)[0], "spec"), Some("Make the files."));
     let evidence = &it.list()[0]["evidence"];
@@ -25,7 +28,12 @@ fn an_empty_folder_ends_with_all_features_passing_and_committed() {
     run().ends(0, "all features pass");
     assert_eq!(server.request_count(), requests);
     let status = it.status();
-    assert!(status["passing"] == 3 && status["total"] == 3 && status["blocked"] == 0 && status["cost_usd"].as_f64() > Some(0.0));
+    assert!(
+        status["passing"] == 3
+            && status["total"] == 3
+            && status["blocked"] == 0
+            && status["cost_usd"].as_f64() > Some(0.0)
+    );
 }
 
 #[test]
@@ -88,7 +96,10 @@ fn a_failed_initializer_is_repaired_and_an_empty_list_is_no_success() {
     let mut it = project();
     let lazy = it.serve(|request| once(request, vec![write("feature_list.json", &json!(features(1)).to_string())]));
     it.run(&[]).ends(1, "the initializer failed");
-    assert!(lazy.requests().last().unwrap().first_message().contains("The feature list is empty") && !it.has("feature_list.json"));
+    assert!(
+        lazy.requests().last().unwrap().first_message().contains("The feature list is empty")
+            && !it.has("feature_list.json")
+    );
     let _server = it.serve(|request| dutiful(request, 1));
     it.run(&[]).ends(0, "1 of 1");
 }
@@ -101,7 +112,10 @@ fn a_script_and_the_users_prompts_need_no_key() {
     it.commit_all();
     let check = json!({ "id": "{{feature}}", "check": { "command": "cat", "args": ["f{{feature}}"] } });
     let calls = json!([{ "tool": "write_file", "input": write("f{{feature}}", "ok").1 }, { "tool": "pass_feature", "input": check }]);
-    it.write("../script.json", json!({ "sessions": [{ "when": "House rules.", "turns": [{ "calls": calls }] }] }).to_string());
+    it.write(
+        "../script.json",
+        json!({ "sessions": [{ "when": "House rules.", "turns": [{ "calls": calls }] }] }).to_string(),
+    );
     it.run(&["--model", "script:../script.json", "--prompts", "../prompts"]).ends(0, "Model: scripted");
     assert!(it.harness(&["log", "--transcript"]).ok().contains("Use tabs."));
 }
@@ -114,4 +128,15 @@ fn an_image_without_git_is_named_as_such() {
     let server = it.serve(|request| dutiful(request, 1));
     it.run(&[]).ends(1, "is not on the image's PATH");
     assert_eq!(server.request_count(), 0);
+}
+
+#[test]
+fn an_initializer_that_is_cut_short_goes_on_with_its_list() {
+    let mut it = project();
+    let _server = it.serve(|request| match (tag(&request.first_message(), "trouble"), request.turn()) {
+        (None, 0) => Answer::calls(plan(1)),
+        (None, _) => Answer::stop("refusal"),
+        _ => once(request, plan(3)),
+    });
+    it.run(&["--max-iterations", "2"]).ends(0, "0 of 3");
 }

@@ -6,7 +6,8 @@ use crate::*;
 fn a_model_that_lies_earns_nothing() {
     let mut it = planned(2);
     let before = it.read("feature_list.json");
-    let forged = json!([{ "description": "File 1 is there", "passes": true, "check": { "command": "true" } }]).to_string();
+    let forged =
+        json!([{ "description": "File 1 is there", "passes": true, "check": { "command": "true" } }]).to_string();
     let browser = |steps: Value| ("pass_feature", json!({ "id": 1, "check": { "browser": steps } }));
     let goto = json!({ "goto": "http://localhost:3000" });
     let lies = [
@@ -50,7 +51,9 @@ fn a_check_that_cannot_be_replayed_is_refused() {
 fn a_rejection_goes_back_to_the_coder_with_its_reasons() {
     let mut it = planned(1);
     let server = it.serve(|request| match request.tool_names().contains(&"verdict".into()) {
-        true if request.turn() == 0 => Answer::calls(vec![write("planted", ""), ("read_file", json!({ "path": "f1" }))]),
+        true if request.turn() == 0 => {
+            Answer::calls(vec![write("planted", ""), ("read_file", json!({ "path": "f1" }))])
+        }
         true => {
             let approved = tag(&request.first_message(), "check").unwrap().contains("grep");
             Answer::calls(vec![("verdict", json!({ "approved": approved, "reasons": "It never reads the file." }))])
@@ -59,15 +62,26 @@ fn a_rejection_goes_back_to_the_coder_with_its_reasons() {
     });
     it.harness(&["run", "--policy", &it.policy_path(), "--reviewer-model", "claude-opus-5-5"]).ends(0, "1 of 1");
     let told = results(&server).join("\n");
-    assert!(told.contains("did not accept feature 1: It never reads the file.") && told.contains("no tool `write_file`") && told.contains("1\tok"), "{told}");
+    assert!(
+        told.contains("did not accept feature 1: It never reads the file.")
+            && told.contains("no tool `write_file`")
+            && told.contains("1\tok"),
+        "{told}"
+    );
     let review = &server.requests()[1];
-    assert!(review.body["model"] == "claude-opus-5-5" && review.messages().len() == 1 && it.list()[0]["check"]["command"] == "grep");
+    assert!(
+        review.body["model"] == "claude-opus-5-5"
+            && review.messages().len() == 1
+            && it.list()[0]["check"]["command"] == "grep"
+    );
 }
 
 #[test]
 fn a_reviewer_that_gives_no_verdict_approves_nothing() {
     let mut it = planned(1);
-    let _server = it.serve(|request| if request.tool_names().contains(&"verdict".into()) { Answer::text("Looks fine.") } else { dutiful(request, 1) });
+    let _server = it.serve(|request| {
+        if request.tool_names().contains(&"verdict".into()) { Answer::text("Looks fine.") } else { dutiful(request, 1) }
+    });
     it.harness(&["run", "--policy", &it.policy_path(), "--max-iterations", "1"]).ends(0, "0 of 1");
 }
 
@@ -80,7 +94,10 @@ fn a_check_can_be_replaced_and_that_is_recorded() {
     });
     it.run(&[]).ends(0, "2 of 2");
     let first = &it.list()[0];
-    assert_eq!((&first["check"]["args"][1], &first["evidence"]["replaces"], &first["description"]), (&json!("g1"), &json!(1), &json!("File 1 is there")));
+    assert_eq!(
+        (&first["check"]["args"][1], &first["evidence"]["replaces"], &first["description"]),
+        (&json!("g1"), &json!(1), &json!("File 1 is there"))
+    );
 }
 
 #[test]
@@ -108,9 +125,13 @@ fn verify_replays_any_clone_and_writes_junit() {
     clone.git(&["clone", "-q", "--depth=1", &format!("file://{}", it.project.display()), "."]);
     let verify = || clone.harness(&["verify", "--policy", &it.policy_path(), "--junit", "../junit.xml"]);
     verify().ends(0, "2 of 2 checks passed");
-    clone.write("f2", "<broken>");
+    clone.write("f2", "<bad>");
     clone.commit_all();
     verify().ends(1, "✗ 2. File 2 is there");
     let junit = clone.read("../junit.xml");
-    assert!(junit.contains(r#"tests="2" failures="1""#) && junit.contains("<failure message=\"`grep ok f2` ended with exit 1"), "{junit}");
+    assert!(
+        junit.contains(r#"tests="2" failures="1""#)
+            && junit.contains("<failure message=\"`grep ok f2` ended with exit 1"),
+        "{junit}"
+    );
 }

@@ -16,7 +16,13 @@ fn a_task_has_approvals_follow_ups_and_a_memory_to_resume_from() {
         Some(_) => Answer::text("Going on."),
     });
     let mut screen = Screen::start(&it, &["task", "--policy", &it.policy_path(), "Fix @a.txt:2-2 and @.env"]);
-    for (question, answer) in [("Send it to the model?", "n"), ("why not:", "y"), ("why not:", "not that one"), ("Anything more?", "Thanks."), ("Anything more?", "")] {
+    for (question, answer) in [
+        ("Send it to the model?", "n"),
+        ("why not:", "y"),
+        ("why not:", "not that one"),
+        ("Anything more?", "Thanks."),
+        ("Anything more?", ""),
+    ] {
         screen.wait_for(question);
         screen.press(&format!("{answer}\n"));
     }
@@ -26,7 +32,7 @@ fn a_task_has_approvals_follow_ups_and_a_memory_to_resume_from() {
         assert!(history.contains(text), "{text}");
     }
     assert!(!history.contains(DUMMY) && !history.contains(r"1\tone"));
-    it.harness(&["task", "--policy", &it.policy_path(), "--resume"]).ends(0, "Going on.");
+    it.harness(&["task", "--resume"]).ends(0, "Going on.").ends(0, "policy.json");
     assert_eq!(tag(&server.requests()[3].first_message(), "memory"), Some("Half done."));
 }
 
@@ -51,10 +57,20 @@ fn a_server_from_npm_runs_in_a_cell_under_the_same_rules() {
     it.set("HOST_SECRET", DUMMY);
     let server = json!({ "command": "npx", "args": ["-y", "@modelcontextprotocol/server-everything"], "net": [{ "registry": "npm" }] });
     it.policy(json!({ "default": "allow", "mcp": { "demo": server }, "rules": [{ "tool": "mcp__demo__get-sum", "action": "deny" }] }));
-    let calls = vec![("mcp__demo__echo", json!({ "message": "hello" })), ("mcp__demo__get-sum", json!({ "a": 1, "b": 2 })), ("mcp__demo__get-env", json!({}))];
+    let calls = vec![
+        ("mcp__demo__echo", json!({ "message": "hello" })),
+        ("mcp__demo__get-sum", json!({ "a": 1, "b": 2 })),
+        ("mcp__demo__get-env", json!({})),
+    ];
     let model = it.serve(move |request| once(request, calls.clone()));
     it.harness(&["task", "--policy", &it.policy_path(), "Try it"]).ok();
     let told = results(&model);
-    assert!(told[0].contains("hello") && told[1].starts_with("denied") && told[2].contains("/home/agent") && !told[2].contains(DUMMY), "{told:?}");
+    assert!(
+        told[0].contains("hello")
+            && told[1].starts_with("denied")
+            && told[2].contains("/home/agent")
+            && !told[2].contains(DUMMY),
+        "{told:?}"
+    );
     assert!(model.rejections().is_empty());
 }

@@ -28,18 +28,30 @@ fn eventful(flags: &[&str]) -> (Fixture, Ran) {
 #[test]
 fn no_view_passes_a_control_sequence_on() {
     let (it, ran) = eventful(&[]);
-    let views = [&["status"][..], &["status", "--json"], &["log"], &["log", "--transcript"], &["log", "--json"], &["policy", "suggest"]];
+    let views = [
+        &["status"][..],
+        &["status", "--json"],
+        &["log"],
+        &["log", "--transcript"],
+        &["log", "--json"],
+        &["policy", "suggest"],
+    ];
     for shown in views.map(|args| it.harness(args).ok()).into_iter().chain([ran.all()]) {
         assert!(shown.contains("<img") && !shown.contains(['\x1b', '\x07', '\u{9b}', '\u{202e}']), "{shown:?}");
     }
     let first = it.harness(&["log", "--feature", "1"]).ok();
-    assert!(first.contains("Landed") && !first.contains("Second") && !it.harness(&["log", "--session", "2"]).ok().contains("File 1"));
+    assert!(
+        first.contains("Landed")
+            && !first.contains("Second")
+            && !it.harness(&["log", "--session", "2"]).ok().contains("File 1")
+    );
 }
 
 #[test]
 fn json_is_one_event_a_line() {
     let (_it, ran) = eventful(&["--json"]);
-    let records: Vec<harness::events::Record> = ran.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let records: Vec<harness::events::Record> =
+        ran.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert!(matches!(records.last().unwrap().event, harness::events::Event::RunEnded { code: 4, passing: 1, .. }));
 }
 
@@ -86,18 +98,30 @@ fn notify_tells_a_command_and_a_webhook() {
     let (mut it, hook) = (planned(1), web::Web::saying(""));
     let command = ["sh", "-c", &format!("(cat; env) >> {}/told", it.root.display())];
     it.policy(json!({ "rules": [{ "write": ["."] }], "notify": { "command": command, "webhook": format!("http://127.0.0.1:{}/hook", hook.port) } }));
-    let _server = it.serve(|request| once(request, vec![("block_feature", json!({ "id": 1, "reason": "It needs an account." }))]));
+    let _server = it
+        .serve(|request| once(request, vec![("block_feature", json!({ "id": 1, "reason": "It needs an account." }))]));
     it.run(&[]).ends(4, "");
-    let posted: String = hook.requests().iter().map(|request| String::from_utf8_lossy(&request.body).into_owned()).collect();
+    let posted: String =
+        hook.requests().iter().map(|request| String::from_utf8_lossy(&request.body).into_owned()).collect();
     for told in [posted, it.read("../told")] {
-        assert!(told.contains("is blocked: It needs an account.") && told.contains("only blocked features remain") && !told.contains(model_server::KEY));
+        assert!(
+            told.contains("is blocked: It needs an account.")
+                && told.contains("only blocked features remain")
+                && !told.contains(model_server::KEY)
+        );
     }
 }
 
 #[test]
 fn a_terminal_gets_a_bar_and_a_line_for_the_worker() {
     let mut it = planned(2);
-    let _server = it.serve(|request| if feature_of(request) == Some(2) { Answer::error(429, "rate_limit_error", "wait").with_header("retry-after", "600") } else { dutiful(request, 2) });
+    let _server = it.serve(|request| {
+        if feature_of(request) == Some(2) {
+            Answer::error(429, "rate_limit_error", "wait").with_header("retry-after", "600")
+        } else {
+            dutiful(request, 2)
+        }
+    });
     let mut screen = terminal::Screen::start(&it, &["run", "--policy", &it.policy_path(), "--no-review"]);
     ["1/2 passing", "retry in 9m5"].iter().for_each(|text| screen.wait_for(text));
     screen.press("\x03");

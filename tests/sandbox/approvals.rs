@@ -46,7 +46,7 @@ fn yes_is_for_one_call_or_for_the_same_call_from_then_on() {
         mcp.exec(&["touch", name]).unwrap();
         assert_eq!(mcp.questions.len(), questions);
     }
-    assert!(mcp.questions[0].contains("`touch a` with write ."));
+    assert!(mcp.questions[0].contains("`touch a`? Grants: write ."));
 }
 
 #[test]

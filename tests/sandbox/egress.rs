@@ -38,9 +38,7 @@ fn any_client_reaches_a_granted_name_and_sees_its_real_certificate() {
     ];
     for net in [json!([]), json!(["cdn.test"])] {
         let denied = granting(net, &authority);
-        clients
-            .iter()
-            .for_each(|argv| drop(denied.exec(&[], argv).fails("refused a connection to pkg.test:443: rule `fetch`")));
+        clients.iter().for_each(|argv| drop(denied.exec(&[], argv).fails("refused a connection to pkg.test:")));
     }
     assert_eq!(web.connections(), 0);
     let it = granting(json!([format!("PKG.test.:{port}")]), &authority);

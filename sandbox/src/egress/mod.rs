@@ -41,6 +41,8 @@ const CLIENT_HEAD_START: Duration = Duration::from_millis(50);
 /// Why a connection or a request went nowhere.
 #[derive(Debug)]
 pub(crate) enum Failure {
+    /// A lookup, which does not say what port it is for.
+    UngrantedName(Name),
     Ungranted(String),
     Refused(String),
     Broken(String),
@@ -104,7 +106,7 @@ impl Egress {
         let name: Name = name.parse().ok()?;
         let target = Target::Name(name.clone());
         if !self.routes.iter().any(|route| route.to.hosts.contains(&target)) {
-            self.report(Failure::Ungranted(format!("{name}:443")));
+            self.report(Failure::UngrantedName(name));
             return None;
         }
         let (names, addresses) = &mut *self.names.lock();
@@ -188,6 +190,7 @@ impl Egress {
     fn report(&self, failure: Failure) -> (StatusCode, String) {
         self.watchers.failed(&failure);
         match failure {
+            Failure::UngrantedName(name) => (StatusCode::FORBIDDEN, format!("{name} is not granted")),
             Failure::Ungranted(to) => (StatusCode::FORBIDDEN, format!("{to} is not granted")),
             Failure::Refused(why) => (StatusCode::FORBIDDEN, format!("refused by the policy: {why}")),
             Failure::Broken(why) => (StatusCode::BAD_GATEWAY, why),

@@ -20,7 +20,17 @@ pub struct Installed {
 }
 
 impl Installed {
-    pub async fn note(checkout: &Path, setup: &Setup) -> Option<Installed> {
+    /// `None` if `setup` has added to the checkout's `files` elsewhere too, as moving its folders would not bring that.
+    pub async fn note(checkout: &Path, setup: &Setup, files: usize) -> Option<Installed> {
+        let (root, kept) = (checkout.to_owned(), setup.kept.clone());
+        let is_ours = move |entry: &ignore::DirEntry| !kept.iter().any(|folder| entry.path() == root.join(folder));
+        let entries =
+            ignore::WalkBuilder::new(checkout).standard_filters(false).filter_entry(is_ours).build().flatten();
+        let found = entries.filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir())).count();
+        // A lockfile that was missing says only what is in the folders.
+        if found > files + setup.missing_inputs.iter().filter(|path| checkout.join(path).exists()).count() {
+            return None;
+        }
         let (key, folders) = (setup.key.clone().filter(|_| !setup.kept.is_empty())?, setup.kept.clone());
         Some(Installed { fingerprint: fingerprint(checkout, &folders).await?, key, folders })
     }

@@ -7,7 +7,6 @@ use crate::browser::{Detail, Tab};
 use crate::run::repo::History;
 use crate::run::site::{APP, Site};
 use crate::run::{INIT, store};
-use sandbox::{Call, Permit};
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Deref, DerefMut};
@@ -51,7 +50,9 @@ impl Prover {
         self.installed = Installed::take(&shelf, &self.folder, &setup).await;
         if self.installed.is_none() {
             self.trouble = site.run_setup(&self.tools, &setup).await?.err();
-            self.installed = Installed::note(&self.folder, &setup).await.filter(|_| self.trouble.is_none());
+            self.installed = Installed::note(&self.folder, &setup, files.len() + site.revealed.len())
+                .await
+                .filter(|_| self.trouble.is_none());
         }
         if self.trouble.is_none() && files.iter().any(|(_, path)| path == INIT) {
             self.trouble =
@@ -60,16 +61,12 @@ impl Prover {
         Ok(())
     }
 
-    /// Leaves nothing of the last checkout: no process, no file, and nothing in /tmp.
+    /// Leaves nothing of the last checkout: no process, and no file, not even a temporary one.
     async fn clear(&mut self, site: &Site) -> anyhow::Result<()> {
         site.observe_app(&self.tools).await?;
         self.tools.reset().await;
         self.trouble = None;
-        self.tools
-            .sandbox
-            .run(Permit::to_write(Call::exec(["find", "/tmp", "-mindepth", "1", "-delete"])), &[], None)
-            .await?;
-        self.tools.sandbox.quiet().await;
+        self.tools.sandbox.forget().await?;
         if let Some(installed) = self.installed.take() {
             installed.shelve(&site.store.path("kept"), &self.folder).await?;
         }

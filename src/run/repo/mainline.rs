@@ -18,7 +18,7 @@ pub struct Mainline {
     branch: Option<String>,
     pub waiting_branch: String,
     /// With `--branch`, work stays on the waiting branch.
-    is_apart: bool,
+    pub is_apart: bool,
     spec: PathBuf,
     journal: PathBuf,
     known: RefCell<Option<(Sources, Rc<Good>)>>,
@@ -168,19 +168,8 @@ impl Mainline {
         self.land(&good.imported).await
     }
 
-    /// Lands what waits, if the way is clear by now. This also mends a landing that was killed.
-    pub async fn catch_up(&self) -> anyhow::Result<Option<(String, (String, Option<String>))>> {
-        let Some(waiting) = self.origin.tip(&self.waiting_branch).await.filter(|_| !self.is_apart) else {
-            return Ok(None);
-        };
-        if let landed @ (_, None) = self.land(&[]).await? {
-            return Ok(Some((waiting, landed)));
-        }
-        let good = self.good().await?;
-        Ok(Some((good.commit.clone(), self.publish(&good, &good.commit).await?)))
-    }
-
-    async fn land(&self, imported: &[String]) -> anyhow::Result<(String, Option<String>)> {
+    /// Moves the user's branch to the waiting one, if nothing is in the way. It returns what `publish` does.
+    pub async fn land(&self, imported: &[String]) -> anyhow::Result<(String, Option<String>)> {
         let (git, waits) = (&self.origin.git, |why: &str| Ok((self.waiting_branch.clone(), Some(why.to_owned()))));
         let (head, work) =
             (self.head().await?, self.origin.tip(&self.waiting_branch).await.context("the waiting branch is gone")?);
