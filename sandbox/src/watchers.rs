@@ -109,7 +109,8 @@ impl Watchers {
 /// The port that the call's own words give for a name, or else 443.
 fn likely_port(name: &str, argv: &[String]) -> u16 {
     let words = argv.join(" ").to_ascii_lowercase();
-    let mut mentions = words.split(&format!("{name}:")).skip(1);
+    let prefix = format!("{name}:");
+    let mut mentions = words.split(&prefix).skip(1);
     let given = mentions.find_map(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
     given.unwrap_or(if words.contains(&format!("http://{name}")) { 80 } else { 443 })
 }

@@ -91,11 +91,9 @@ fn a_landing_that_was_cut_off_is_mended() {
 #[test]
 fn a_run_outlives_its_cells() {
     let mut it = planned(2);
-    let server = it.serve(|request| match request.turn() {
-        0 if feature_of(request) == Some(1) && !request.first_message().contains("cut short") => {
-            Answer::calls(vec![write("f1", "ok"), exec(&["sleep", "900"])])
-        }
-        _ => once(request, vec![write("f2", "ok"), pass(feature_of(request).unwrap())]),
+    let mut first = Some(Answer::calls(vec![write("f1", "ok"), exec(&["sleep", "900"])]));
+    let server = it.serve(move |request| {
+        first.take().unwrap_or_else(|| once(request, vec![write("f2", "ok"), pass(feature_of(request).unwrap())]))
     });
     let child = it.start_run(&[]);
     eventually("it sleeps", || it.stored("audit.jsonl").contains("sleep"));
