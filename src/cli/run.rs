@@ -12,6 +12,7 @@ use crate::run::repo::Git;
 use crate::run::standing::Snapshot;
 use crate::run::{Finish, MAX_FEATURES, MAX_SPEC_BYTES, Models, Options, Run, SPEC};
 use crate::terminal::Terminal;
+use crate::views::telemetry::Telemetry;
 use crate::views::{live, log, notify, report};
 use anyhow::bail;
 use clap::value_parser;
@@ -101,6 +102,8 @@ pub async fn run(args: Args) -> anyhow::Result<u8> {
     if let Some(whom) = site.policy.settings().notify.clone() {
         events.read_with(notify::reader(whom, project.display().to_string(), deliveries.clone()));
     }
+    let telemetry = Telemetry::start(&context.env)?;
+    telemetry.iter().for_each(|telemetry| events.read_with(telemetry.reader()));
     let (caps, limits) = args.models.caps(&[&models.coder, &models.initializer, &models.reviewer]);
     let (inbox, told) = (store.clone(), events.clone());
     let stop = stop_signal(move || told.notice("wrapping up; Ctrl-C again stops at once"))?;
@@ -128,6 +131,7 @@ pub async fn run(args: Args) -> anyhow::Result<u8> {
     });
     let finish = run.go().await;
     let concluded = conclude(&context, &args.place, &finish, &events).await;
+    telemetry.into_iter().for_each(|telemetry| drop(deliveries.spawn(telemetry.finish())));
     deliveries.close();
     deliveries.wait().await;
     if let Finish::Failed(_) = finish {

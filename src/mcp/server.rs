@@ -30,7 +30,7 @@ enum User {
     /// By answering with the question. The client then repeats its request, with the answer.
     ByRetry {
         answers: std::collections::BTreeMap<String, Value>,
-        open: Mutex<Option<(String, ElicitRequestParams)>>,
+        open: Mutex<Option<(String, Box<ElicitRequestParams>)>>,
     },
 }
 
@@ -87,7 +87,7 @@ impl ServerHandler for Server {
         if let User::ByRetry { open, .. } = &*user
             && let Some((key, question)) = open.lock().take()
         {
-            let questions = [(key, InputRequest::Elicitation(ElicitRequest::new(question)))];
+            let questions = [(key, InputRequest::Elicitation(ElicitRequest::new(*question)))];
             return Ok(CallToolResponse::InputRequired(InputRequiredResult::from_input_requests(questions.into())));
         }
         let Response { text, pictures, verdict, .. } = match response {
@@ -125,7 +125,7 @@ impl Approver for ClientsUser {
                     // By the question's text, so that an answer counts for nothing else.
                     let key = digest(message.as_bytes());
                     if !answers.contains_key(&key) {
-                        *open.lock() = Some((key, question));
+                        *open.lock() = Some((key, Box::new(question)));
                         return Answer::Pending;
                     }
                     answers.get(&key).cloned()

@@ -47,7 +47,8 @@ impl Workspace {
         };
         if check_out().await.is_err() {
             store::wipe(&self.folder).await?;
-            (self.has.take(), self.set_up_for.take());
+            self.has.take();
+            self.set_up_for.take();
             check_out().await?;
         }
         site.reveal(&self.tools).await

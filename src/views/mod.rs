@@ -6,3 +6,4 @@ pub mod log;
 pub mod notify;
 pub mod report;
 pub mod status;
+pub mod telemetry;

@@ -55,12 +55,13 @@ fn protected_files_do_not_land_and_no_hook_runs() {
 
 #[test]
 fn work_waits_on_a_branch_rather_than_overwrite_anything() {
+    type Prepare<'a> = &'a dyn Fn(&Fixture);
     let hide_edit = |it: &Fixture| {
         it.write("f1", "committed");
         it.commit_all();
         it.git(&["update-index", "--assume-unchanged", "f1"]);
     };
-    let cases: [(&str, &dyn Fn(&Fixture)); 4] = [
+    let cases: [(&str, Prepare); 4] = [
         ("f1", &|_| {}),
         ("f1", &|it| it.write(".git/info/exclude", "f1")),
         ("f1", &hide_edit),

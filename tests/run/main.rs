@@ -1,4 +1,5 @@
 //! The loop, through the built program: a real engine, real git and a real browser, with a model that is scripted.
+#![allow(clippy::unwrap_used, reason = "clippy exempts tests, but not their helpers")]
 
 mod budget;
 mod crashes;

@@ -128,3 +128,40 @@ fn a_terminal_gets_a_bar_and_a_line_for_the_worker() {
     let (code, shown) = screen.finish();
     assert!(code == 130 && shown.contains("run the same command again"), "{shown}");
 }
+
+#[test]
+fn an_otlp_receiver_decodes_the_traces_and_metrics_and_finds_no_text() {
+    use opentelemetry_proto::tonic::collector::{
+        metrics::v1::ExportMetricsServiceRequest, trace::v1::ExportTraceServiceRequest,
+    };
+    use prost::Message;
+    let (mut it, receiver) = (planned(1), web::Web::saying(""));
+    it.set("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://127.0.0.1:{}", receiver.port));
+    let _server = it.serve(|request| {
+        once(request, [vec![exec(&["echo", DUMMY]), (DUMMY, json!({}))], build(1)].concat()).with_text(DUMMY)
+    });
+    it.run(&[]).ok();
+    let bodies = |path: &'static str| {
+        receiver.requests().into_iter().filter(move |request| request.line.ends_with(path)).map(|request| request.body)
+    };
+    let traces = bodies("/v1/traces")
+        .flat_map(|body| ExportTraceServiceRequest::decode(body.as_slice()).unwrap().resource_spans);
+    let spans: Vec<_> = traces.flat_map(|it| it.scope_spans).flat_map(|it| it.spans).collect();
+    let span = |name: &str| spans.iter().find(|span| span.name == name).unwrap();
+    for (child, parent) in [("session", "run"), ("gate", "run"), ("model request", "session"), ("call", "session")] {
+        assert_eq!(span(child).parent_span_id, span(parent).span_id, "{child}");
+    }
+    let metrics = bodies("/v1/metrics")
+        .flat_map(|body| ExportMetricsServiceRequest::decode(body.as_slice()).unwrap().resource_metrics);
+    let metrics: Vec<_> = metrics.flat_map(|it| it.scope_metrics).flat_map(|it| it.metrics).collect();
+    let data = |name: &str| {
+        format!("{:?}", metrics.iter().rfind(|metric| metric.name == format!("harness.{name}")).unwrap().data)
+    };
+    assert!(
+        data("features.completed").contains("AsInt(1)") && data("features.completion_rate").contains("AsDouble(1.0)")
+    );
+    assert!(data("session.duration").contains("count: 1") && data("session.failures").contains("AsInt(0)"));
+    assert!(data("tokens").contains("cache_write") && data("cost").contains("AsDouble(0.0"));
+    let sent: String = bodies("").map(|body| String::from_utf8_lossy(&body).into_owned()).collect();
+    assert!(!sent.contains(DUMMY) && !sent.contains(model_server::KEY));
+}

@@ -1,4 +1,5 @@
 //! The sandbox's promises, on a real engine, through the built program. Each denial stands beside its control.
+#![allow(clippy::unwrap_used, reason = "clippy exempts tests, but not their helpers")]
 
 mod approvals;
 mod cells;
