@@ -171,7 +171,12 @@ impl Engine {
 
     /// A volume in memory, which is emptied when its last container ends.
     pub(crate) async fn create_shared_tmp(&self, limits: &Limits) -> Result<String, EngineError> {
-        let options = format!("exec,nosuid,nodev,mode=1777,size={}m", limits.tmp_mb);
+        // Podman takes `size` for a disk quota. A block is a page, of which a megabyte has 256 on most machines.
+        let size = match self.facts.is_podman {
+            true => format!("nr_blocks={}", u64::from(limits.tmp_mb.get()) * 256),
+            false => format!("size={}m", limits.tmp_mb),
+        };
+        let options = format!("exec,nosuid,nodev,mode=1777,{size}");
         let options = [("type", "tmpfs"), ("device", "tmpfs"), ("o", &options)];
         let request = models::VolumeCreateRequest {
             driver_opts: Some(options.map(|(key, value)| (key.into(), value.into())).into()),
