@@ -145,7 +145,9 @@ impl Engine {
             user: Some(format!("{uid}:{gid}")),
             hostname: spec.neighbour.is_none().then(|| "harness".into()),
             working_dir: Some("/".into()),
-            healthcheck: Some(models::HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
+            // Podman would try to schedule even this.
+            healthcheck: Some(models::HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() })
+                .filter(|_| !self.facts.is_podman),
             labels: Some(sweep::labels()),
             // With these, the guest's input ends when its one client goes, however that client dies.
             open_stdin: Some(true),

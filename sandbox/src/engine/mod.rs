@@ -13,6 +13,7 @@ pub use image::{DOCKERFILE, ImageSource, OnProgress};
 use crate::HostEnv;
 use bollard::Docker;
 use bollard::errors::Error as ApiError;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 /// Docker 20.10. Older engines cannot bind a folder without the mounts below it.
@@ -96,11 +97,16 @@ impl Engine {
             return Err(EngineError::TooOld { at: address, version: spoken.to_string() });
         }
         let (version, info) = tokio::try_join!(docker.version(), docker.info()).map_err(api("describe itself"))?;
+        let is_podman = version.components.iter().flatten().any(|part| part.name.contains("Podman"));
+        // Podman 4.3 does not list the option.
+        let socket = address.strip_prefix("unix://").and_then(|socket| std::fs::metadata(socket).ok());
+        let is_users_podman = is_podman && socket.is_some_and(|socket| socket.uid() != 0);
         let facts = Facts {
             address,
             version: version.version.unwrap_or_default(),
-            is_podman: version.components.iter().flatten().any(|part| part.name.contains("Podman")),
-            is_rootless: info.security_options.iter().flatten().any(|option| option.contains("rootless")),
+            is_podman,
+            is_rootless: is_users_podman
+                || info.security_options.iter().flatten().any(|option| option.contains("rootless")),
             is_native: cfg!(target_os = "linux") && !info.operating_system.unwrap_or_default().contains("Desktop"),
             architecture: version.arch.unwrap_or_default(),
         };
