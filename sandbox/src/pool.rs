@@ -12,6 +12,7 @@ use crate::{Error, Machine, ports};
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -32,6 +33,7 @@ pub(crate) struct Pool {
     anchor: tokio::sync::Mutex<Option<Arc<Cell>>>,
     /// Every cell that may still be running, stale ones too.
     started: Mutex<Vec<Started>>,
+    is_closed: AtomicBool,
 }
 
 type Slot = Arc<tokio::sync::Mutex<Option<Warm>>>;
@@ -45,20 +47,21 @@ struct Warm {
 struct Started {
     id: String,
     cell: Weak<Cell>,
+    has_neighbour: bool,
     layout: Arc<Layout>,
 }
 
 impl Pool {
     pub fn new(machine: Arc<Machine>, project: Project, store: PathBuf) -> Result<Pool, Error> {
         let audit = Arc::new(Audit::open(&store)?);
-        let (shared_tmp, slots, anchor, started) = Default::default();
-        Ok(Pool { machine, project, audit, store, shared_tmp, slots, anchor, started })
+        let (shared_tmp, slots, anchor, started, is_closed) = Default::default();
+        Ok(Pool { machine, project, audit, store, shared_tmp, slots, anchor, started, is_closed })
     }
 
     pub async fn cell(&self, grants: &Grants) -> Result<(Arc<Cell>, Arc<Layout>), Error> {
         let slot = self.slot(grants);
         let (mut slot, routes) = (slot.lock().await, self.machine.routes(grants).await?);
-        let mut changed = self.project.source.display().to_string();
+        let mut changed = String::from("project");
         for _ in 0..MAX_ATTEMPTS {
             let layout = self.project.layout(grants, slot.as_ref().map(|warm| warm.layout.clone())).await?;
             let is_current = |warm: &&mut Warm| {
@@ -107,6 +110,9 @@ impl Pool {
     }
 
     async fn start(&self, grants: &Grants, layout: &Arc<Layout>, routes: Vec<Route>) -> Result<Arc<Cell>, Error> {
+        if self.is_closed.load(Ordering::SeqCst) {
+            return Err(Error::Cell("its sandbox is closed".into()));
+        }
         let mut plan = self.plan(grants, layout, routes).await?;
         let cell = if grants.net.is_empty() {
             let mut anchor = self.anchor.lock().await;
@@ -132,7 +138,12 @@ impl Pool {
             // One that was dropped long ago has removed itself.
             let mut old = started.len().saturating_sub(2 * MAX_CELLS);
             started.retain(|it| it.cell.strong_count() > 0 || old.checked_sub(1).map(|left| old = left).is_none());
-            started.push(Started { id: cell.id().into(), cell: Arc::downgrade(&cell), layout: layout.clone() });
+            started.push(Started {
+                id: cell.id().into(),
+                cell: Arc::downgrade(&cell),
+                has_neighbour: cell.neighbour.is_some(),
+                layout: layout.clone(),
+            });
         }
         if !grants.ports.is_empty() {
             let (anchor, ports) = (Box::pin(self.anchor()).await?, Vec::from_iter(grants.ports.iter().copied()));
@@ -182,10 +193,19 @@ impl Pool {
 
     /// Returns when the containers are gone.
     pub async fn close(&self) {
-        self.slots.lock().clear();
+        self.is_closed.store(true, Ordering::SeqCst);
+        let slots = std::mem::take(&mut *self.slots.lock());
+        // A cell that is starting is not listed until it has started.
+        for slot in slots.values() {
+            slot.lock().await.take();
+        }
         self.cells().iter().for_each(|(cell, _)| cell.link().close());
         let started = std::mem::take(&mut *self.started.lock());
-        futures_util::future::join_all(started.iter().map(|it| self.machine.engine.remove(&it.id))).await;
+        // Podman keeps a container for as long as another is on its network.
+        let (joined, others): (Vec<_>, Vec<_>) = started.into_iter().partition(|it| it.has_neighbour);
+        for group in [joined, others] {
+            futures_util::future::join_all(group.iter().map(|it| self.machine.engine.remove(&it.id))).await;
+        }
         if let Some(volume) = self.shared_tmp.get() {
             self.machine.engine.remove_volume(volume).await;
         }
