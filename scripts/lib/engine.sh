@@ -6,7 +6,7 @@ PATH="$PATH:/usr/sbin:/sbin"
 engine_answers() { has "$1" && "$1" info >/dev/null 2>&1; }
 
 ensure_engine() {
-  ENGINE=docker
+  export ENGINE=docker
   engine_answers docker && return
   if engine_answers podman; then
     ENGINE=podman
