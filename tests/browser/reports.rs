@@ -3,7 +3,7 @@
 use harness::browser::Detail;
 use serde_json::json;
 
-use crate::{blank_tab, page, run, tab_with};
+use crate::{blank_tab, evaluate, page, run, tab_with};
 
 #[tokio::test]
 async fn the_text_of_a_report() {
@@ -102,4 +102,11 @@ async fn a_verdict_names_failed_requests_too() {
         report.contains("- http://localhost:3000/api?status=503: the server responded with a status of 503"),
         "{report}"
     );
+}
+
+#[tokio::test]
+async fn the_systems_font_is_not_monospaced() {
+    let mut tab = tab_with("<span style='font-family: system-ui'>iiii</span> <span style='font-family: system-ui'>WWWW</span>").await;
+    let widths = evaluate(&mut tab, "[...document.querySelectorAll('span')].map((span) => span.offsetWidth)").await;
+    assert!(widths[0].as_u64() < widths[1].as_u64(), "{widths}");
 }
