@@ -105,7 +105,7 @@ fn the_guest_runs_in_an_image_with_nothing_in_it() {
 }
 
 #[test]
-#[ignore = "installs a compiler; `scripts/test` runs it"]
+#[ignore = "installs a compiler"]
 fn the_guest_can_be_built_in_a_container() {
     let mut it = Fixture::new();
     it.set("HARNESS_BUILD_GUEST", "1");
