@@ -194,9 +194,9 @@ impl Pool {
     /// Returns when the containers are gone.
     pub async fn close(&self) {
         self.is_closed.store(true, Ordering::SeqCst);
-        let slots = std::mem::take(&mut *self.slots.lock());
+        let slots: Vec<Slot> = self.slots.lock().drain().map(|(_, slot)| slot).collect();
         // A cell that is starting is not listed until it has started.
-        for slot in slots.values() {
+        for slot in slots {
             slot.lock().await.take();
         }
         self.cells().iter().for_each(|(cell, _)| cell.link().close());

@@ -106,7 +106,9 @@ async fn a_verdict_names_failed_requests_too() {
 
 #[tokio::test]
 async fn the_systems_font_is_not_monospaced() {
-    let mut tab = tab_with("<span style='font-family: system-ui'>iiii</span> <span style='font-family: system-ui'>WWWW</span>").await;
+    let mut tab =
+        tab_with("<span style='font-family: system-ui'>iiii</span> <span style='font-family: system-ui'>WWWW</span>")
+            .await;
     let widths = evaluate(&mut tab, "[...document.querySelectorAll('span')].map((span) => span.offsetWidth)").await;
     assert!(widths[0].as_u64() < widths[1].as_u64(), "{widths}");
 }
