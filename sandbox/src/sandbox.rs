@@ -153,11 +153,7 @@ impl Sandbox {
     /// Returns once the calls that were dropped are dead, and `/tmp` and the scratch folders of the cell that may write
     /// the project are as new.
     pub async fn forget(&self) -> Result<(), Error> {
-        // A guest kills a dropped call before it reads its next request.
-        let ask = async |(cell, _): (Arc<Cell>, _)| {
-            tokio::time::timeout(QUIET_PATIENCE, Localhost(cell).listening().next()).await
-        };
-        futures_util::future::join_all(self.0.pool.cells().into_iter().map(ask)).await;
+        self.outlast_dropped_calls().await;
         let (home, furnished) = (format!("{HOME}*"), format!("{HOME}/.config/git/ignore"));
         let is_new = ["(", "!", "-path", &home, "-o", "-type", "f", "-newer", &furnished, ")"];
         let argv = [&["find"][..], &SCRATCH, &["-mindepth", "1"], &is_new, &["-delete"]].concat();
@@ -188,9 +184,19 @@ impl Sandbox {
         }
     }
 
-    async fn settle_abandoned(&self) -> Vec<String> {
+    async fn outlast_dropped_calls(&self) {
+        // A guest kills a dropped call before it reads its next request.
+        let ask = async |(cell, _): (Arc<Cell>, _)| {
+            tokio::time::timeout(QUIET_PATIENCE, Localhost(cell).listening().next()).await
+        };
+        futures_util::future::join_all(self.0.pool.cells().into_iter().map(ask)).await;
+    }
+
+    /// Holds back the protected files that dropped calls have made, and returns notes on them.
+    pub async fn settle_abandoned(&self) -> Vec<String> {
         let (abandoned, mut notes) = (std::mem::take(&mut *self.0.abandoned.lock()), Vec::new());
         for layout in abandoned {
+            self.outlast_dropped_calls().await;
             notes.extend(self.project().hold_back(&layout).await);
         }
         notes

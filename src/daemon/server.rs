@@ -108,9 +108,12 @@ impl Server {
         match serde_json::from_slice(&order).ok()? {
             Order::Exec(exec) => {
                 let report = tokio::select! {
-                    report = self.exec(*exec, &control, &reports, &mut incoming) => report,
-                    () = link.closed() => return None,
-                };
+                                    report = self.exec(*exec, &control, &reports, &mut incoming) => report,
+                                    () = link.closed() => {
+                self.sandbox.settle_abandoned().await;
+                return None;
+                }
+                                };
                 reports.note(&encode(
                     &report.unwrap_or_else(|error| Report::Failed { code: 125, message: format!("{error:#}") }),
                 ));

@@ -11,6 +11,7 @@ mod schedule;
 pub mod site;
 pub mod standing;
 pub mod store;
+mod triage;
 mod worker;
 mod workspace;
 

@@ -66,3 +66,13 @@ fn the_policy_cannot_change_itself() {
     }
     assert_eq!(it.read("policies/p.json"), policy);
 }
+
+#[test]
+fn a_protected_file_is_moved_aside_when_its_caller_is_killed() {
+    let it = Fixture::new();
+    let mut child = it.start_exec(WRITE, &["sh", "-c", "mkdir .vscode; echo up; sleep 900"]);
+    first_line(&mut child);
+    assert!(it.has(".vscode"));
+    child.kill().and_then(|()| child.wait()).unwrap();
+    eventually("it is moved aside", || it.has(".vscode.held-by-harness"));
+}

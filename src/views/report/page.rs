@@ -68,6 +68,8 @@ fn needs(Snapshot { list, ledger, .. }: &Snapshot, facts: &Facts) -> Markup {
     let flaky = list.iter().filter(|(_, feature)| !feature.is_proven());
     let flaky =
         flaky.filter_map(|(id, feature)| Some((id, feature, ledger.standings.get(&feature.key())?.flaky.as_ref()?)));
+    let blocks = || list.iter().filter_map(|(_, feature)| ledger.block_on(feature));
+    let is_shown = |denial: &&Suggestion| blocks().any(|block| block.rules.iter().any(|it| it.rule == denial.rule));
     let items = html! {
         @if let Some((branch, why)) = &ledger.waiting {
             li { b { "Work waits on branch " code { (inert(branch)) } } p { "It has not landed, as " (inert(why)) "." } pre { "git merge " (inert(branch)) } }
@@ -80,7 +82,7 @@ fn needs(Snapshot { list, ledger, .. }: &Snapshot, facts: &Facts) -> Markup {
                 p.quiet { "To try it again: " code { "harness unblock " (id) } }
             }
         }
-        @for denial in facts.denials.iter().take(LISTED_DENIALS) {
+        @for denial in facts.denials.iter().take(LISTED_DENIALS).filter(|denial| !is_shown(denial)) {
             li { b { "Denied " (count(denial.times, "time")) ": " code { (text::line(&denial.call, 200)) } } (rule(denial)) }
         }
         @if facts.denials.len() > LISTED_DENIALS {
