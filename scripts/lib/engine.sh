@@ -1,26 +1,45 @@
 # shellcheck shell=bash
-# Finds a container engine, or installs and starts Debian's. Sets ENGINE to its client.
+# Finds a container engine, starts an installed one, or installs and starts Debian's Docker. Sets ENGINE to its client.
 
 PATH="$PATH:/usr/sbin:/sbin"
 
-engine_answers() { has "$1" && "$1" info >/dev/null 2>&1; }
+# harness speaks to an engine's API, so that is what must answer: `podman info` alone works with no service running.
+docker_answers() { docker version --format '{{.Server.APIVersion}}' >/dev/null 2>&1 && [[ "$(docker --version)" != *odman* ]]; }
+podman_answers() { podman --remote info >/dev/null 2>&1; }
 
 ensure_engine() {
   export ENGINE=docker
-  engine_answers docker && return
-  if engine_answers podman; then
+  docker_answers && return
+  if podman_answers; then
     ENGINE=podman
-    is_root || systemctl --user start podman.socket 2>/dev/null ||
-      say "start Podman's API socket with: podman system service --time=0 &"
     return
   fi
   [ -z "${DOCKER_HOST:-}" ] || die "nothing answers at DOCKER_HOST=$DOCKER_HOST: start that engine, or unset it"
   if has docker && [[ "$(docker info 2>&1 || true)" == *[Pp]"ermission denied"* ]]; then
     die "Docker refuses this user: run 'sudo usermod -aG docker $(id -un)' and log in again"
   fi
+  if has podman && ! has dockerd; then
+    ENGINE=podman
+    start_podman
+    return
+  fi
   is_debian || die "no container engine answers: install and start Docker Desktop, Docker Engine or Podman, then run this again"
   has dockerd || apt_install docker.io
   start_docker
+}
+
+start_podman() {
+  say "starting Podman's API service"
+  local scope=--user
+  is_root && scope=--system
+  if ! systemctl "$scope" start podman.socket 2>/dev/null; then
+    setsid podman system service --time=0 </dev/null >/dev/null 2>&1 &
+  fi
+  for _ in $(seq 20); do
+    podman_answers && return
+    sleep 0.5
+  done
+  die "Podman's API service did not start: run 'podman system service --time=0' to see why"
 }
 
 start_docker() {
@@ -35,7 +54,7 @@ start_docker() {
   fi
   for _ in $(seq 120); do
     if as_root docker info >/dev/null 2>&1; then
-      engine_answers docker ||
+      docker_answers ||
         die "Docker runs. Now run 'sudo usermod -aG docker $(id -un)', log in again, and repeat this"
       return
     fi
