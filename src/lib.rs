@@ -1,4 +1,5 @@
 //! The `harness` program, as a library for its own tests and benchmarks. Its interface is the command line.
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
 pub mod agent;
 pub mod browser;
@@ -15,3 +16,9 @@ mod task;
 mod terminal;
 mod text;
 pub mod views;
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

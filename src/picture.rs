@@ -46,9 +46,13 @@ impl From<ImageError> for PictureError {
 }
 
 impl Picture {
+    /// On a thread of its own, as a large picture takes a noticeable time.
+    pub async fn decode(bytes: Vec<u8>) -> Result<Picture, PictureError> {
+        let decoded = tokio::task::spawn_blocking(move || Picture::from_bytes(&bytes)).await;
+        decoded.unwrap_or(Err(PictureError::UnknownFormat))
+    }
+
     /// Takes the format from the content. A picture that already fits keeps its bytes.
-    ///
-    /// A large picture takes a noticeable time: call this from a thread that may block.
     pub fn from_bytes(bytes: &[u8]) -> Result<Picture, PictureError> {
         if bytes.is_empty() {
             return Err(PictureError::Empty);

@@ -41,6 +41,10 @@ impl Prompts {
         Ok(Prompts(texts))
     }
 
+    pub fn system(&self, policy: &sandbox::Policy) -> String {
+        self.message(Prompt::System, &[("policy", &crate::policies::outline(policy))])
+    }
+
     /// The facts, each in a tag of its name, and then the instructions. An empty fact is left out.
     pub fn message(&self, prompt: Prompt, facts: &[(&str, &str)]) -> String {
         let facts = facts.iter().filter(|(_, text)| !text.trim().is_empty());

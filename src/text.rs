@@ -26,9 +26,12 @@ pub fn line(text: &str, max_chars: usize) -> String {
 
 /// The start and the end of a text, within about `max_bytes`.
 pub fn clip(text: &str, max_bytes: usize) -> String {
-    let mut capture = sandbox::Capture::new(max_bytes);
-    capture.push(text.as_bytes());
-    capture.to_string()
+    if text.len() <= max_bytes {
+        return text.into();
+    }
+    let head = text.floor_char_boundary(max_bytes / 3);
+    let tail = text.ceil_char_boundary(text.len() - (max_bytes - max_bytes / 3));
+    format!("{}\n[{} bytes left out]\n{}", &text[..head], tail - head, &text[tail..])
 }
 
 /// JSON that is safe on a terminal too: JSON itself lets some control characters stand.
@@ -84,6 +87,7 @@ mod tests {
         assert_eq!(inert("\x1b[31ma\x1b[0m\r\nb\rc\x07\u{9b}\u{202e}"), "a\nb\u{fffd}c\u{fffd}\u{fffd}\u{fffd}");
         assert_eq!(line("one\n  two three", 9), "one two …");
         assert_eq!(line("été", 3), "été");
+        assert_eq!(clip("€€€€€€", 11), "€\n[9 bytes left out]\n€€");
     }
 
     #[test]

@@ -75,6 +75,15 @@ mod tests {
     }
 
     #[test]
+    fn a_packet_with_any_byte_changed_is_dropped_or_answered_under_its_id() {
+        for (at, byte) in (0..PACKET.len()).flat_map(|at| (0..=u8::MAX).map(move |byte| (at, byte))) {
+            let mut packet = PACKET.to_vec();
+            packet[at] = byte;
+            assert!(parse(&packet).is_none_or(|query| query.reply(Some(Ipv4Addr::LOCALHOST))[..2] == packet[..2]));
+        }
+    }
+
+    #[test]
     fn a_cut_packet_is_dropped() {
         assert!((0..PACKET.len()).all(|length| parse(&PACKET[..length]).is_none()));
     }

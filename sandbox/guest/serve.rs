@@ -3,14 +3,15 @@
 use crate::flow::{Flow, Outbox};
 use crate::runner::{Ends, Remains, Runner};
 use crate::sys::{self, POLLIN, POLLOUT, PollFd, Reaped, Wait};
-use crate::wire::{CANNOT_RUN, CHUNK, HEADER, Header, Io, Kind, MAX_STREAMS, Note, Request, Wire};
+use crate::wire::{CANNOT_RUN, CHUNK, HEADER, Header, Io, Kind, LANE, MAX_STREAMS, Note, Request, Wire};
 use crate::{dns, files, orphans, sockets};
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
 
 enum Stream {
     Running(Flow, Runner),
@@ -49,7 +50,7 @@ pub fn serve() -> io::Result<()> {
         return Err(io::Error::other("the guest must be the first process of its container"));
     }
     sys::shield()?;
-    let (mut from_host, mut to_host) = (sys::standard(0)?, sys::standard(1)?);
+    let (mut from_host, mut to_host) = reach_host()?;
     let (mut guest, mut inbox, mut buffer) = (Guest::default(), Vec::new(), vec![0; CHUNK]);
     loop {
         for ready in guest.wait(from_host.as_raw_fd()) {
@@ -68,6 +69,16 @@ pub fn serve() -> io::Result<()> {
         guest.out.flush(&mut to_host)?;
         guest.tidy();
     }
+}
+
+fn reach_host() -> io::Result<(File, File)> {
+    if let Ok(lane) = UnixStream::connect(LANE).map(OwnedFd::from).map(File::from) {
+        return Ok((lane.try_clone()?, lane));
+    }
+    // A frame that means nothing, but shows the host which way we have taken.
+    let mut output = sys::standard(1)?;
+    output.write_all(&Header { stream: 0, kind: Kind::Close, length: 0 }.to_bytes())?;
+    Ok((sys::standard(0)?, output))
 }
 
 impl Guest {

@@ -57,6 +57,7 @@ impl Cell {
             scratch: vec![HOME, TMPDIR],
             shared_tmp,
             neighbour: neighbour.as_ref().map(|cell| cell.id().into()),
+            lanes: machine.env.get("HARNESS_ATTACH_ONLY").is_none().then(|| machine.state.path().join("lanes")),
             ..machine.spec(&["serve"], user)
         };
         let (container, incoming) = machine.engine.start(spec).await?;
@@ -65,7 +66,11 @@ impl Cell {
         let inodes = match tokio::time::timeout(START_PATIENCE, listeners.next_note()).await {
             Ok(Some(Note::Ready { inodes })) => inodes,
             Ok(Some(Note::Failed { message, .. })) => return Err(Error::Cell(message)),
-            _ => return Err(Error::Cell(format!("its guest did not answer. {}", container.complaint()).trim().into())),
+            _ => {
+                let why = container.link.fault().unwrap_or_else(|| container.complaint());
+                machine.engine.remove(&container.id).await;
+                return Err(Error::Cell(format!("its guest did not answer: {why}").trim_end_matches(": ").into()));
+            }
         };
         // No call has run yet, so the guest can be believed.
         let differs = expected.iter().zip(inodes).find(|((_, expected), found)| *expected != Some(*found));

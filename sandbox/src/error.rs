@@ -16,6 +16,8 @@ pub enum Error {
     Grant(String),
     #[error("a cell did not start: {0}")]
     Cell(String),
+    #[error("{0}")]
+    Lost(String),
     #[error("a cell did not find this host's {0}: it keeps changing, or the engine runs on another machine")]
     Changed(String),
     #[error("{path}: {cause}")]

@@ -1,7 +1,6 @@
 //! The file tools' operations. The guest does them, in a cell with the permit's grants.
 
 use crate::cell::GUEST;
-use crate::process::Cause;
 use crate::scrutiny::SCRATCH;
 use crate::wire::{Io, Life};
 use crate::{Call, Error, Outcome, Permit, Sandbox};
@@ -67,6 +66,6 @@ impl Sandbox {
         let mut process = self.start_as(argv, permit, Io::Pipes, Life::Call).await?;
         process.limit(PATIENCE);
         let outcome = process.finish(input, limit).await;
-        if outcome.ending.cause == Cause::CellLost { Err(Error::Cell(outcome.text())) } else { Ok(outcome) }
+        outcome.ending.require_cell().map(|()| outcome)
     }
 }

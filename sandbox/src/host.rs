@@ -29,10 +29,15 @@ impl HostEnv {
         self.get("HOME").map(PathBuf::from).or_else(std::env::home_dir)
     }
 
+    /// The user's own npm settings.
+    pub fn npmrc(&self) -> Option<PathBuf> {
+        self.get_any_case("npm_config_userconfig").map(PathBuf::from).or_else(|| Some(self.home()?.join(".npmrc")))
+    }
+
     /// Only what a sandbox reads, so that two shells can share one. `is_named` adds what its settings refer to.
     pub fn relevant(&self, is_named: impl Fn(&str) -> bool) -> HostEnv {
         const NAMES: &str = "home path user lang xdg_config_home xdg_runtime_dir npm_config_registry npm_config_userconfig \
-                             cargo_home http_proxy https_proxy all_proxy no_proxy harness_build_guest harness_warm_seconds";
+            cargo_home http_proxy https_proxy all_proxy no_proxy harness_attach_only harness_build_guest harness_warm_seconds";
         const PREFIXES: [&str; 5] = ["pip_", "cargo_registr", "docker_", "ssl_cert_", "git_config"];
         let is_read = |name: &str| {
             let lower = name.to_ascii_lowercase();

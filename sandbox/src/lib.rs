@@ -2,17 +2,22 @@
 //!
 //! A [`Policy`] turns a [`Call`] into a [`Permit`], and a [`Sandbox`] takes the permit and runs it. Everything inside a
 //! cell is untrusted, the guest's frames included; the policy, the user and the engine are trusted.
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
 pub mod audit;
 mod call;
 mod capture;
 mod cell;
+mod diagnosis;
+pub mod disk;
 mod egress;
 pub mod engine;
 mod error;
 mod files;
+mod furniture;
 mod host;
 mod host_call;
+pub mod journal;
 pub mod link;
 mod machine;
 pub mod policy;
@@ -20,6 +25,7 @@ mod pool;
 mod ports;
 mod process;
 pub mod project;
+mod routes;
 mod sandbox;
 mod scrutiny;
 pub mod state;

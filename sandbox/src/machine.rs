@@ -1,23 +1,15 @@
 //! What all the sandboxes of one policy share: the engine, the image, the guest and the way out.
 
-use crate::cell::{Cell, GUEST, HOME, Plan, TMPDIR};
-use crate::egress::registry::{self, Source};
-use crate::egress::{Egress, Outside, Route};
-use crate::engine::{Engine, ImageSource, Mount, OnProgress, Spec};
-use crate::policy::{CacheFolder, Grants, NetGrant, Registry, Settings};
-use crate::process::{Process, Site};
-use crate::state::{State, digest, write_atomically};
-use crate::watchers::Watcher;
-use crate::wire::{Io, Life, Pairs};
-use crate::{Call, Error, HostEnv, Permit, Policy};
+use crate::cell::GUEST;
+use crate::egress::{Outside, Route};
+use crate::engine::{Engine, ImageSource, OnProgress, Spec};
+use crate::policy::{CacheFolder, NetGrant, Registry, Settings};
+use crate::state::State;
+use crate::{Error, HostEnv, Policy};
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 use url::Url;
-
-const PROBE_PATIENCE: Duration = Duration::from_secs(60);
-const NOBODY: (u32, u32) = (65534, 65534);
 
 /// What a policy asks of the machine.
 #[derive(Clone, Debug)]
@@ -25,7 +17,7 @@ pub struct Recipe {
     pub image: ImageSource,
     settings: Settings,
     pub(crate) caches: BTreeSet<CacheFolder>,
-    registries: HashSet<Registry>,
+    pub(crate) registries: HashSet<Registry>,
 }
 
 impl Recipe {
@@ -50,11 +42,11 @@ pub struct Machine {
     pub(crate) env: HostEnv,
     pub(crate) recipe: Recipe,
     pub(crate) outside: Arc<Outside>,
-    guest: PathBuf,
+    pub(crate) guest: PathBuf,
     /// The user's name and address, for commits.
-    author: [String; 2],
+    pub(crate) author: [String; 2],
     /// By index. Held while a registry is looked into, so that this is done once.
-    downloads: tokio::sync::Mutex<HashMap<Url, Vec<Url>>>,
+    pub(crate) downloads: tokio::sync::Mutex<HashMap<Url, Vec<Url>>>,
 }
 
 impl Machine {
@@ -117,139 +109,9 @@ impl Machine {
         let argv = [GUEST].iter().chain(args).map(ToString::to_string).collect();
         Spec { image: self.image.clone(), argv, user, limits: self.settings().limits, ..Spec::default() }
     }
-
-    /// The guest, a name for the user, and the way to our DNS stub. They are the same in any image.
-    pub(crate) fn system_files(&self, (uid, gid): (u32, u32)) -> Result<Vec<Mount>, Error> {
-        let files = [
-            (
-                "/etc/passwd",
-                format!(
-                    "agent:x:{uid}:{gid}:agent:{HOME}:/bin/sh\nroot:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"
-                ),
-            ),
-            ("/etc/group", format!("agent:x:{gid}:\nroot:x:0:\nnogroup:x:65534:\n")),
-            // No `::1`: Podman has it and Docker does not, and a server on `localhost` must be where a client looks.
-            ("/etc/hosts", "127.0.0.1 localhost harness\n".into()),
-            ("/etc/resolv.conf", "nameserver 127.0.0.1\nsearch .\n".into()),
-        ];
-        let mount = |source, target: &str| Mount { source, target: target.into(), is_writable: false };
-        let files = files.iter().map(|(target, text)| Ok(mount(self.state.share(text.as_bytes(), 0o444)?, target)));
-        files.chain([Ok(mount(self.guest.clone(), GUEST))]).collect()
-    }
-
-    /// The variables and the files under the home folder that any cell with these routes starts with.
-    pub(crate) fn furniture(&self, grants: &Grants, routes: &[Route]) -> Result<(Pairs, Pairs), Error> {
-        let pair = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
-        // Without capabilities, not even root can give files away.
-        let usual = [
-            ("HOME", HOME),
-            ("TMPDIR", TMPDIR),
-            ("USER", "agent"),
-            ("LOGNAME", "agent"),
-            ("TAR_OPTIONS", "--no-same-owner"),
-        ];
-        let mut env = usual.map(pair).to_vec();
-        // npm would retry a refused lookup for over a minute.
-        env.extend(routes.is_empty().then(|| pair(("npm_config_fetch_retries", "0"))));
-        let [name, address] = self.author.each_ref().map(|text| text.replace(['"', '\\', '\n'], ""));
-        let gitconfig = format!(
-            "[user]\nname = \"{name}\"\nemail = \"{address}\"\n[safe]\ndirectory = *\n[init]\ndefaultBranch = main\ntemplateDir =\n\
-             [gc]\nauto = 0\nworktreePruneExpire = never\n[maintenance]\nauto = false\n"
-        );
-        let mut files = vec![(format!("{HOME}/.gitconfig"), gitconfig)];
-        for registry in self.recipe.registries.union(&registries(grants.net.clone())) {
-            files.extend(
-                registry::Settings::read(*registry, &self.env)?
-                    .file
-                    .map(|(path, text)| (format!("{HOME}/{path}"), text)),
-            );
-        }
-        let bundle = if routes.is_empty() { Ok(String::new()) } else { self.outside.bundle(routes) };
-        let bundle = bundle.map_err(|error| Error::Grant(format!("certificates could not be set up: {error}")))?;
-        if !bundle.is_empty() {
-            let path = format!("{HOME}/.harness/authorities.pem");
-            let readers = "SSL_CERT_FILE NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE CURL_CA_BUNDLE PIP_CERT GIT_SSL_CAINFO CARGO_HTTP_CAINFO";
-            env.extend(readers.split(' ').map(|name| pair((name, &path))));
-            files.push((path, bundle));
-        }
-        env.extend(self.settings().env.iter().map(|(name, value)| pair((name.as_str(), value))));
-        Ok((env, files))
-    }
-
-    /// The user's settings are read each time, so a new token or registry counts from the next call.
-    pub(crate) async fn routes(&self, grants: &Grants) -> Result<Vec<Route>, Error> {
-        let mut routes = Vec::new();
-        for grant in &grants.net {
-            match grant {
-                NetGrant::Open(to) => routes.push(Route { to: to.clone(), requests: None }),
-                NetGrant::Filtered(filter) => routes.push(Route::filtered(filter, &self.env)?),
-                NetGrant::Registry(registry) => routes.extend(self.registry_routes(*registry).await?),
-            }
-        }
-        // A request takes the first route that admits it, and one that admits any path adds no token.
-        routes.sort_by_key(|route| {
-            route.requests.as_ref().is_some_and(|it| it.paths.is_empty() && it.headers.is_empty())
-        });
-        Ok(routes)
-    }
-
-    async fn registry_routes(&self, registry: Registry) -> Result<Vec<Route>, Error> {
-        let (settings, mut downloads) = (registry::Settings::read(registry, &self.env)?, self.downloads.lock().await);
-        let main: Source = match &settings.main {
-            Some(source) => source.clone(),
-            None => settings.source(&self.default_registry(registry).await?)?,
-        };
-        let mut routes = Vec::new();
-        for source in settings.others.iter().chain([&main]) {
-            if !downloads.contains_key(&source.url) {
-                let found = registry::download_hosts(&self.outside, registry, source).await;
-                downloads.extend(found.map(|found| (source.url.clone(), found)));
-            }
-            routes.extend(registry::routes(registry, source, downloads.get(&source.url).map_or(&[], Vec::as_slice))?);
-        }
-        Ok(routes)
-    }
-
-    /// Asks the image's copy of the tool, in a cell with no project in it.
-    async fn default_registry(&self, registry: Registry) -> Result<String, Error> {
-        let known = self.state.shared(&format!("{registry}-registry-{}", digest(self.image.as_bytes())));
-        if let Ok(address) = std::fs::read_to_string(&known) {
-            return Ok(address);
-        }
-        let egress = Arc::new(Egress::new(self.outside.clone(), Vec::new(), Arc::default()));
-        let (mounts, expected, ports, files, links) = Default::default();
-        let env = vec![("HOME".into(), HOME.into()), ("TMPDIR".into(), TMPDIR.into())];
-        let plan = Plan {
-            user: self.user_for(NOBODY),
-            mounts,
-            expected,
-            shared_tmp: None,
-            neighbour: None,
-            egress,
-            ports,
-            env,
-            files,
-            links,
-        };
-        let cell = Cell::start(self, plan).await?;
-        let watcher = Watcher::new(Permit::to_read(Call::exec(registry::probe(registry))), Life::Call);
-        let stream = cell.spawn(&watcher, watcher.permit.call.argv.clone(), "/".into(), Io::Pipes, Life::Call);
-        let mut process = Process::new(stream, watcher, Site::Cell(cell, Arc::default()), None);
-        process.limit(PROBE_PATIENCE);
-        let outcome = process.finish(&[], 4096).await;
-        let answer = outcome.stdout.to_string();
-        let address =
-            answer.lines().last().filter(|line| outcome.is_success() && line.contains("://")).ok_or_else(|| {
-                Error::Grant(format!(
-                    "the image has no working {registry} to name its registry: add it, or grant the host in `net`"
-                ))
-            })?;
-        write_atomically(&known, address.as_bytes()).map_err(Error::at(&known))?;
-        Ok(address.into())
-    }
 }
 
-fn registries(grants: impl IntoIterator<Item = NetGrant>) -> HashSet<Registry> {
+pub(crate) fn registries(grants: impl IntoIterator<Item = NetGrant>) -> HashSet<Registry> {
     grants
         .into_iter()
         .filter_map(|grant| if let NetGrant::Registry(registry) = grant { Some(registry) } else { None })

@@ -6,7 +6,11 @@ use crate::link::Duplex;
 use crate::wire::{Note, Request, Wire};
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 use tokio::net::TcpListener;
+
+/// After a connection could not be taken, as when descriptors have run out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Localhost(pub(crate) Arc<Cell>);
@@ -27,7 +31,11 @@ impl Localhost {
     /// Passes the listener's connections to this port, until the future is dropped.
     pub async fn publish(&self, listener: TcpListener, port: u16) {
         let mut connections = tokio::task::JoinSet::new();
-        while let Ok((client, _)) = listener.accept().await {
+        loop {
+            let Ok((client, _)) = listener.accept().await else {
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+                continue;
+            };
             let _ = client.set_nodelay(true);
             connections.spawn(splice(client, self.dial(port)));
             while connections.try_join_next().is_some() {}

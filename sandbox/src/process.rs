@@ -1,19 +1,21 @@
 //! A running call. Dropping it kills the call and all that it started.
 
-use crate::audit::Need;
 use crate::capture::{Capture, Outcome};
 use crate::cell::Cell;
 use crate::link::{Duplex, Item, Link, Sender};
 use crate::project::Layout;
 use crate::watchers::Watcher;
 use crate::wire::{Kind, Note, Wire};
-use crate::{Localhost, Sandbox};
+use crate::{Error, Localhost, Sandbox};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
+use tokio::io::AsyncRead;
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 pub const SIGKILL: i32 = 9;
 pub const SIGTERM: i32 = 15;
@@ -23,10 +25,6 @@ const GRACE: Duration = Duration::from_millis(300);
 const GUEST_PATIENCE: Duration = Duration::from_secs(5);
 /// How much of the output is searched for the cause of a failure.
 const EVIDENCE_BYTES: usize = 24 << 10;
-/// Node reports a read-only folder as a missing one, when it makes folders recursively.
-const READ_ONLY_SIGNS: [&str; 5] =
-    ["EROFS", "ead-only file system", "readonly database", "directory, mkdir '", "resource busy"];
-const OFFLINE_SIGNS: [&str; 3] = ["ENETUNREACH", "etwork is unreachable", "etwork unreachable"];
 
 #[derive(Debug)]
 pub enum Output {
@@ -52,6 +50,15 @@ pub enum Cause {
     TimedOut,
     /// Through no fault of the command's, as when the engine stops.
     CellLost,
+    /// It was stopped before it could fill the disk.
+    DiskFull,
+}
+
+impl Ending {
+    /// Fails if the call's cell was lost, as its code then says nothing about the command.
+    pub fn require_cell(&self) -> Result<(), Error> {
+        if self.cause == Cause::CellLost { Err(Error::Lost(self.notes.join("; "))) } else { Ok(()) }
+    }
 }
 
 pub(crate) enum Site {
@@ -72,7 +79,7 @@ pub struct Process {
     site: Site,
     sandbox: Option<Sandbox>,
     clock: Clock,
-    is_late: bool,
+    disk_guard: Option<AbortOnDropHandle<()>>,
     evidence: Capture,
     /// The guest's last word, kept so that being cancelled afterwards does not lose it.
     exit: Option<(i32, Cause)>,
@@ -96,7 +103,11 @@ impl Process {
     pub(crate) fn new(stream: Duplex, watcher: Arc<Watcher>, site: Site, sandbox: Option<Sandbox>) -> Process {
         let _ = watcher.handle.set(Handle(stream.sender()));
         let (clock, evidence) = (Clock::Unlimited, Capture::new(EVIDENCE_BYTES));
-        Process { stream, watcher, site, sandbox, clock, is_late: false, evidence, exit: None, is_concluded: false }
+        Process { stream, watcher, site, sandbox, clock, disk_guard: None, evidence, exit: None, is_concluded: false }
+    }
+
+    pub(crate) fn keep_free(&mut self, folders: Vec<PathBuf>, free_mb: u32) {
+        self.disk_guard = (!folders.is_empty()).then(|| crate::disk::guard(folders, free_mb, self.watcher.clone()));
     }
 
     /// The call's standard input.
@@ -169,6 +180,20 @@ impl Process {
         }
     }
 
+    /// Its standard output as bytes, which end with the call or when `watch` says so. `watch` sees all that it does.
+    pub fn into_reader(self, watch: impl FnMut(&Process, &Output) -> bool + Send) -> impl AsyncRead + Send + Unpin {
+        let output = futures_util::stream::unfold((self, watch), async |(mut process, mut watch)| {
+            loop {
+                match Some(process.next().await).filter(|output| watch(&process, output))? {
+                    Output::Stdout(bytes) => return Some((std::io::Result::Ok(bytes), (process, watch))),
+                    Output::Stderr(_) => {}
+                    Output::End(_) => return None,
+                }
+            }
+        });
+        tokio_util::io::StreamReader::new(Box::pin(futures_util::StreamExt::fuse(output)))
+    }
+
     /// Feeds the call, and keeps up to `limit` bytes of each output.
     pub async fn finish(mut self, stdin: &[u8], limit: usize) -> Outcome {
         let input = self.input();
@@ -206,7 +231,7 @@ impl Process {
     fn press(&mut self) {
         match self.clock {
             Clock::Running(_, timeout) => {
-                self.is_late = true;
+                let _ = self.watcher.cause.set(Cause::TimedOut);
                 self.watcher.note(format!(
                     "timed out after {} s, and was killed with all that it started",
                     timeout.as_secs_f64()
@@ -225,7 +250,12 @@ impl Process {
     }
 
     async fn conclude(&mut self, code: i32, cause: Cause) -> Ending {
-        let (code, cause) = if self.is_late { (124, Cause::TimedOut) } else { (code, cause) };
+        self.disk_guard = None;
+        let (code, cause) = match self.watcher.cause.get() {
+            Some(Cause::TimedOut) => (124, Cause::TimedOut),
+            Some(Cause::DiskFull) if code != 0 => (code, Cause::DiskFull),
+            _ => (code, cause),
+        };
         if let (Some(sandbox), Site::Cell(cell, layout), false) = (&self.sandbox, &self.site, self.is_concluded) {
             if layout.may_write() {
                 for note in sandbox.project().hold_back(layout).await {
@@ -233,55 +263,22 @@ impl Process {
                 }
             }
             if code != 0 {
-                self.explain(sandbox, cell, code);
+                crate::diagnosis::explain(&self.evidence.to_string(), &self.watcher, sandbox);
+            }
+            let is_ours = !matches!(self.clock, Clock::Unlimited | Clock::Running(..))
+                || cell.is_retired()
+                || self.watcher.cause.get().is_some();
+            let limits = sandbox.machine().settings().limits;
+            if code == 128 + SIGKILL && !is_ours && limits.memory_mb > 0 {
+                self.watcher.note(format!(
+                    "it was killed, perhaps at the limit of {} MB (`limits.memory_mb`)",
+                    limits.memory_mb
+                ));
             }
         }
         self.is_concluded = true;
         Ending { code, cause, notes: self.take_notes(), is_refused: self.watcher.is_refused.load(Ordering::Relaxed) }
     }
-
-    /// Says so when the sandbox is the likely cause of a failure.
-    fn explain(&self, sandbox: &Sandbox, cell: &Cell, code: i32) {
-        let (output, permit) = (self.evidence.to_string(), &self.watcher.permit);
-        let (rule, shows) = (&permit.rule, |signs: &[&str]| signs.iter().any(|sign| output.contains(sign)));
-        if shows(&READ_ONLY_SIGNS) {
-            let folders: Vec<String> = permit.grants.write.iter().map(ToString::to_string).collect();
-            let is_all = folders.iter().any(|folder| folder == ".");
-            let note = match folders.as_slice() {
-                [] => format!("the project is read-only by policy: {rule} has no `write` grant; /tmp is writable"),
-                _ if is_all && !sandbox.project().is_in_place() => {
-                    "outside the project, only /tmp and $HOME are writable".into()
-                }
-                _ => format!(
-                    "by policy, {rule} may write only `{}`, and no hidden or protected file in it",
-                    folders.join("`, `")
-                ),
-            };
-            self.watcher.note(note.clone());
-            if !is_all {
-                sandbox.record(self.watcher.denied(note, Some(Need::Write(folder_named_in(&output, sandbox)))));
-            }
-        }
-        if shows(&OFFLINE_SIGNS) {
-            self.watcher.note(format!("the policy refused a connection: {rule} has no `net` grant for that address"));
-        }
-        let is_ours = !matches!(self.clock, Clock::Unlimited | Clock::Running(..)) || cell.is_retired();
-        let limits = sandbox.machine().settings().limits;
-        if code == 128 + SIGKILL && !is_ours && limits.memory_mb > 0 {
-            self.watcher
-                .note(format!("it was killed, perhaps at the limit of {} MB (`limits.memory_mb`)", limits.memory_mb));
-        }
-    }
-}
-
-/// The project's top folder in which the failed write was, or else the whole project.
-fn folder_named_in(output: &str, sandbox: &Sandbox) -> String {
-    let root = format!("{}/", sandbox.root().display());
-    let line = output.lines().find(|line| READ_ONLY_SIGNS.iter().any(|sign| line.contains(sign))).unwrap_or_default();
-    let path = line.split(['\'', '"', '‘', '’', ' ', ':']).find(|word| word.contains('/')).unwrap_or_default();
-    let folder =
-        path.strip_prefix(&root).unwrap_or(path).trim_start_matches("./").split_once('/').map(|(folder, _)| folder);
-    folder.filter(|folder| folder.parse::<crate::policy::Folder>().is_ok()).unwrap_or(".").into()
 }
 
 impl Drop for Process {

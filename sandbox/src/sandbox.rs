@@ -33,6 +33,8 @@ struct Shared {
     pool: Pool,
     /// The layouts of calls that were dropped before they ended, and so before their files were looked at.
     abandoned: Mutex<Vec<Arc<Layout>>>,
+    /// Notes on what was held back after those calls.
+    untold: Mutex<Vec<String>>,
     _lookout: Option<AbortOnDropHandle<()>>,
 }
 
@@ -48,7 +50,12 @@ impl Sandbox {
         let signal = pool.project.change_signal().and_then(|signal| unsafe { AsyncFd::register(signal) }.ok());
         Ok(Sandbox(Arc::new_cyclic(|shared| {
             let lookout = pool.project.is_in_place().then(|| tokio::spawn(look_out(shared.clone(), signal)));
-            Shared { pool, abandoned: Mutex::default(), _lookout: lookout.map(AbortOnDropHandle::new) }
+            Shared {
+                pool,
+                abandoned: Mutex::default(),
+                untold: Mutex::default(),
+                _lookout: lookout.map(AbortOnDropHandle::new),
+            }
         })))
     }
 
@@ -117,10 +124,15 @@ impl Sandbox {
                 "a call's arguments and variables are at most 2 MiB: pass the rest in a file or on stdin".into(),
             ));
         }
-        self.settle_abandoned().await;
+        let held_back = self.take_untold().await;
         let entry = Entry::Call { call: permit.call.clone(), rule: permit.rule.clone(), grants: permit.powers() };
         let cwd = Path::new(permit.call.cwd.as_deref().unwrap_or("")).to_owned();
+        let Grants { write, cache, .. } = &permit.grants;
+        let disks =
+            [(!write.is_empty(), self.project().source.as_path()), (!cache.is_empty(), self.machine().state.path())];
+        let disks = disks.iter().filter(|(is_written, _)| *is_written).map(|(_, folder)| folder.into()).collect();
         let watcher = Watcher::new(permit, life.clone());
+        held_back.into_iter().for_each(|note| watcher.note(format!("after an earlier call, {note}")));
         let (stream, site) = match watcher.permit.place {
             Place::Host => {
                 let (link, stream) =
@@ -134,7 +146,9 @@ impl Sandbox {
             }
         };
         self.record(entry);
-        Ok(Process::new(stream, watcher, site, Some(self.clone())))
+        let mut process = Process::new(stream, watcher, site, Some(self.clone()));
+        process.keep_free(disks, self.machine().settings().limits.free_disk_mb);
+        Ok(process)
     }
 
     /// Runs a call to its end, within the policy's limits. `timeout` replaces the policy's.
@@ -175,7 +189,7 @@ impl Sandbox {
         let busy = self.0.pool.cells().into_iter().filter(|(cell, _)| cell.is_busy());
         busy.for_each(|(_, layout)| self.abandon(&layout));
         self.0.pool.close().await;
-        self.settle_abandoned().await
+        self.take_untold().await
     }
 
     pub(crate) fn abandon(&self, layout: &Arc<Layout>) {
@@ -192,14 +206,19 @@ impl Sandbox {
         futures_util::future::join_all(self.0.pool.cells().into_iter().map(ask)).await;
     }
 
-    /// Holds back the protected files that dropped calls have made, and returns notes on them.
-    pub async fn settle_abandoned(&self) -> Vec<String> {
-        let (abandoned, mut notes) = (std::mem::take(&mut *self.0.abandoned.lock()), Vec::new());
+    /// Holds back the protected files that dropped calls have made. The next call is told of them.
+    pub async fn settle_abandoned(&self) {
+        let abandoned = std::mem::take(&mut *self.0.abandoned.lock());
         for layout in abandoned {
             self.outlast_dropped_calls().await;
-            notes.extend(self.project().hold_back(&layout).await);
+            let notes = self.project().hold_back(&layout).await;
+            self.0.untold.lock().extend(notes);
         }
-        notes
+    }
+
+    async fn take_untold(&self) -> Vec<String> {
+        self.settle_abandoned().await;
+        std::mem::take(&mut *self.0.untold.lock())
     }
 }
 

@@ -103,6 +103,22 @@ fn draft(path: &Path, content: &[u8]) -> io::Result<tempfile::NamedTempFile> {
     Ok(draft)
 }
 
+/// Runs `use_path` with a path to the socket that is short enough for the kernel.
+pub fn at_socket<T>(socket: &Path, use_path: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    const MAX_PATH: usize = 100;
+    match socket
+        .parent()
+        .zip(socket.file_name())
+        .filter(|_| cfg!(target_os = "linux") && socket.as_os_str().len() > MAX_PATH)
+    {
+        Some((folder, name)) => {
+            let folder = fs::File::open(folder)?;
+            use_path(&Path::new(&format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&folder))).join(name))
+        }
+        None => use_path(socket),
+    }
+}
+
 /// A short name for some content.
 pub fn digest(content: &[u8]) -> String {
     Sha256::digest(content)[..8].iter().map(|byte| format!("{byte:02x}")).collect()

@@ -3,20 +3,24 @@
 use crate::Permit;
 use crate::audit::{Audit, Entry, Need};
 use crate::egress::Failure;
-use crate::process::Handle;
+use crate::process::{Cause, Handle};
 use crate::wire::Life;
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
-/// A call chooses how many names it looks up.
-const MAX_NOTES: usize = 20;
+/// How many may wait to be read. A call chooses how many names it looks up.
+const MAX_CONNECTION_NOTES: usize = 20;
+/// A service is not told again what is among this many of its notes.
+const REMEMBERED_NOTES: usize = 200;
 
 pub(crate) struct Watcher {
     pub permit: Permit,
     life: Life,
     pub handle: OnceLock<Handle>,
     pub is_refused: AtomicBool,
+    /// Why we have ended it.
+    pub cause: OnceLock<Cause>,
     /// Each note, and how many of them have been taken.
     notes: Mutex<(Vec<String>, usize)>,
 }
@@ -27,22 +31,30 @@ impl Watcher {
             permit,
             life,
             handle: OnceLock::new(),
+            cause: OnceLock::new(),
             is_refused: AtomicBool::new(false),
             notes: Mutex::default(),
         })
     }
 
-    /// Returns whether the note is new.
-    pub fn note(&self, note: String) -> bool {
-        let (notes, _) = &mut *self.notes.lock();
-        let is_new = notes.len() < MAX_NOTES && !notes.contains(&note);
+    pub fn note(&self, note: String) {
+        self.note_within(usize::MAX, note);
+    }
+
+    /// Returns whether the note is new, and had room.
+    fn note_within(&self, limit: usize, note: String) -> bool {
+        let (notes, taken) = &mut *self.notes.lock();
+        let is_new = notes.len() - *taken < limit && !notes.contains(&note);
         notes.extend(is_new.then_some(note));
         is_new
     }
 
     pub fn take_notes(&self) -> Vec<String> {
         let (notes, taken) = &mut *self.notes.lock();
-        notes[std::mem::replace(taken, notes.len())..].to_vec()
+        let fresh = notes[*taken..].to_vec();
+        notes.drain(..notes.len().saturating_sub(REMEMBERED_NOTES));
+        *taken = notes.len();
+        fresh
     }
 
     pub fn denied(&self, reason: String, need: Option<Need>) -> Entry {
@@ -97,7 +109,7 @@ impl Watchers {
                 Failure::Refused(why) => (format!("the policy refused a connection ({rule}): {why}"), None),
                 Failure::Broken(why) => (why.clone(), None),
             };
-            if watcher.note(note.clone()) && !matches!(failure, Failure::Broken(_)) {
+            if watcher.note_within(MAX_CONNECTION_NOTES, note.clone()) && !matches!(failure, Failure::Broken(_)) {
                 self.audit
                     .iter()
                     .for_each(|audit| audit.record(watcher.denied(note.clone(), need.clone().map(Need::Net))));

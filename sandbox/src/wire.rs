@@ -1,5 +1,7 @@
 //! The frames and messages on a cell's stream. The host and the guest both compile this file, so it uses only `std`.
 
+/// Where a cell may have a socket straight to the host. A guest that cannot connect to it uses its standard streams.
+pub const LANE: &str = "/.harness/lane";
 /// A stream id, a kind and a payload length.
 pub const HEADER: usize = 9;
 /// Above the kernel's own limit on an argv, and a host's CA bundle.

@@ -1,6 +1,6 @@
 //! The agent loop: ask the model, run its calls, give it the results, until it stops calling.
 
-use super::budget::Budget;
+use super::budget::{Budget, Caps};
 use super::stall::{Stall, Stalls};
 use super::tools::{Response, Tools};
 use crate::events::{Event, Events, Verdict, milliseconds};
@@ -52,6 +52,14 @@ pub struct Supervision {
     pub stop: CancellationToken,
     /// Takes the messages that the user has left.
     pub inbox: Box<dyn Fn() -> Vec<String>>,
+    /// Fails when what the next request costs could not be recorded.
+    pub can_record: Box<dyn Fn() -> anyhow::Result<()>>,
+}
+
+impl Supervision {
+    pub fn new(caps: Caps, stop: CancellationToken) -> Supervision {
+        Supervision { budget: Budget::new(caps), stop, inbox: Box::new(Vec::new), can_record: Box::new(|| Ok(())) }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -98,6 +106,7 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// What is left of the feature's cap.
     pub fn allow(&mut self, cost_usd: f64) {
         *self.allowance_usd.get_mut() = cost_usd;
     }
@@ -132,6 +141,7 @@ impl<'a> Session<'a> {
             if *self.allowance_usd.get_mut() <= 0.0 {
                 return Ok(End::Failed("the feature has cost more than --max-feature-cost".into()));
             }
+            (self.supervision.can_record)()?;
             for message in (self.supervision.inbox)() {
                 let message = vec![Part::Text(format!("A message from the user: {message}"))];
                 self.brief.extend(message.clone());
@@ -179,7 +189,7 @@ impl<'a> Session<'a> {
         let (budget, price) = (&self.supervision.budget, self.model.price());
         self.conversation.cap_output(u64::MAX);
         let mut worst = self.conversation.worst_case().await;
-        worst.input += WRAP_UP.len() as u64;
+        worst.input = worst.input.saturating_add(WRAP_UP.len() as u64);
         let reservation = match budget.reserve(worst, price).await {
             Ok(reservation) => reservation,
             Err(why) => return Ok(Err(why)),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-/// The same call with the same result, and no call in between that changed anything.
+/// The same call, failing or succeeding alike, and no call in between that changed anything.
 const WARN_AT: u32 = 3;
 const END_AT: u32 = 6;
 /// Polling a service's log is a fair reason to repeat a call that succeeds.

@@ -28,7 +28,6 @@ pub async fn capture(page: &Page, extent: Extent) -> Result<Picture, Fault> {
         params["captureBeyondViewport"] = true.into();
     }
     let answer = page.call("Page.captureScreenshot", params).await?;
-    let decode = move || anyhow::Ok(Picture::from_bytes(&BASE64_STANDARD.decode(text(&answer["data"]))?)?);
-    let decoded = tokio::task::spawn_blocking(decode).await.map_err(anyhow::Error::from).flatten();
+    let decoded = Picture::decode(BASE64_STANDARD.decode(text(&answer["data"])).unwrap_or_default()).await;
     decoded.map_err(|error| Fault::Step(format!("the screenshot is unusable: {error}")))
 }

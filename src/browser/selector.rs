@@ -2,6 +2,9 @@
 
 use serde::Serialize;
 
+/// Room for a paragraph of text to find.
+const MAX_BYTES: usize = 4000;
+
 /// Parts joined by `>>`. Each searches inside, or narrows, what the one before it found.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Selector(Vec<Part>);
@@ -27,6 +30,9 @@ struct Pattern {
 
 impl Selector {
     pub fn parse(source: &str) -> Result<Selector, String> {
+        if source.len() > MAX_BYTES {
+            return Err(format!("a selector is at most {MAX_BYTES} bytes"));
+        }
         let mut parts = Vec::new();
         for piece in split(source) {
             parse_part(piece.trim(), &mut parts).map_err(|why| format!("selector `{source}`: {why}"))?;
@@ -134,6 +140,33 @@ fn unquote(source: &str) -> Option<String> {
             '\\' => text.push(characters.next()?),
             character if character == quote => return characters.next().is_none().then_some(text),
             character => text.push(character),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    #[test]
+    fn a_selector_has_a_limit() {
+        assert!(Selector::parse(&"li:has-text('a') ".repeat(200)).is_ok());
+        assert!(Selector::parse(&"li:has-text('a') ".repeat(20_000)).is_err_and(|why| why.contains("at most")));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn any_text_can_be_quoted(text in r"\PC{0,10}[a>'\x22\\]{1,4}") {
+            let quoted = text.replace('\\', "\\\\").replace('"', "\\\"");
+            let parts = [Part::Css { css: "li".into() }, Part::Text { pattern: Pattern { text, whole: true } }];
+            prop_assert_eq!(Selector::parse(&format!("li >> text=\"{quoted}\"")), Ok(Selector(parts.into())));
+        }
+
+        #[test]
+        fn anything_else_has_parts_or_an_error(source in r#"(role=|text=|nth=|css=|\[name=|:has-text\(|>>|["') \]\\]|\PC){0,12}"#) {
+            prop_assert!(Selector::parse(&source).map_or_else(|why| why.starts_with("selector"), |it| !it.0.is_empty()));
         }
     }
 }

@@ -4,12 +4,11 @@ use crate::agent::approval::Approvals;
 use crate::policies::{PolicySource, host_warning};
 use crate::run::site::Site;
 use crate::run::store::Store;
-use indicatif::ProgressBar;
+use crate::views::stderr::image_progress;
 use sandbox::state::State;
 use sandbox::{HostEnv, Machine, Placement, Policy, Sandbox};
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::Arc;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -56,23 +55,6 @@ impl Context {
     pub fn policy(&self, name: Option<&str>) -> anyhow::Result<PolicySource> {
         let last = || self.store.last_policy_source().map(|last| last.lasting_name());
         PolicySource::read(&name.map(Into::into).or_else(last).unwrap_or_else(|| "web".into()))
-    }
-}
-
-/// Shows an image's build: on one moving line, or else by its steps.
-pub fn image_progress() -> impl Fn(&str) + Send + Sync {
-    let spinner = OnceLock::new();
-    move |line| {
-        let spinner = spinner.get_or_init(|| {
-            super::complain(line);
-            let spinner = ProgressBar::new_spinner();
-            spinner.enable_steady_tick(Duration::from_millis(200));
-            spinner
-        });
-        if spinner.is_hidden() && line.to_lowercase().starts_with("step ") {
-            super::complain(&crate::text::line(line, 100));
-        }
-        spinner.set_message(crate::text::line(line, 70));
     }
 }
 

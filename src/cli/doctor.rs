@@ -1,11 +1,12 @@
 //! `harness doctor` and `harness image`. The probes run in a throwaway project, and each denial beside its control.
 
-use super::context::{Context, image_progress};
+use super::context::Context;
 use super::print;
 use crate::policies::PolicySource;
 use crate::run::repo::Git;
 use crate::run::store::Store;
 use crate::text;
+use crate::views::stderr::image_progress;
 use console::style;
 use sandbox::policy::Grants;
 use sandbox::state::State;

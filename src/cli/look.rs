@@ -3,6 +3,7 @@
 use super::context::Where;
 use super::print;
 use crate::events::{Event, Record, Verdict};
+use crate::run::book::Book;
 use crate::run::standing::Snapshot;
 use crate::run::store::Order;
 use crate::text;
@@ -96,7 +97,7 @@ pub async fn log(args: LogArgs) -> anyhow::Result<()> {
             && (!args.denials || matches!(record.event, Event::Called { result: Verdict::Denied, .. }))
     };
     let (mut reader, depth) = (
-        log::Reader::open(&store),
+        log::reader(&store),
         if args.transcript || args.denials { Depth::Transcript } else { Depth::Brief(live::width()) },
     );
     loop {
@@ -142,8 +143,6 @@ pub async fn order(args: FeatureArgs, order: fn(String) -> Order) -> anyhow::Res
     let Some(_lock) = (!is_running).then(|| store.lock().ok()).flatten() else {
         return print("The run takes this up before its next session.");
     };
-    let mut ledger = store.ledger()?;
-    store.obey(&mut ledger);
-    ledger.save(&store.ledger_path())?;
+    Book::open(store.ledger_path())?.update(|ledger| store.obey(ledger))?;
     print("Done. It counts from the next `harness run`.")
 }

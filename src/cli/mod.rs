@@ -12,8 +12,7 @@ mod run;
 mod task;
 mod verify;
 
-pub(crate) use context::image_progress;
-
+use crate::views::stderr::complain;
 use clap::{CommandFactory, Parser, Subcommand};
 use context::Where;
 use std::io::Write;
@@ -132,11 +131,6 @@ async fn dispatch(command: Command) -> anyhow::Result<u8> {
         }
         Command::KeepWarm { socket } => Box::pin(crate::daemon::serve(&socket)).await.map(done),
     }
-}
-
-/// One line on standard error.
-pub(crate) fn complain(message: &str) {
-    let _ = writeln!(std::io::stderr(), "harness: {}", crate::text::line(message, 4000));
 }
 
 fn print(text: impl std::fmt::Display) -> anyhow::Result<()> {

@@ -3,8 +3,8 @@
 use super::context::{Where, stop_signal};
 use super::print;
 use crate::agent::approval::Approvals;
+use crate::run::app::APP;
 use crate::run::proof::Stand;
-use crate::run::site::APP;
 use crate::run::standing::Snapshot;
 use anyhow::{Context, bail};
 use std::collections::HashSet;
@@ -59,7 +59,7 @@ async fn show(stand: &Stand, chosen: &[(u16, u16)]) -> anyhow::Result<()> {
         let pairs =
             if chosen.is_empty() { ports.into_iter().map(|port| (port, port)).collect() } else { chosen.to_vec() };
         for (outer, inner) in pairs {
-            if shown.len() == MAX_PORTS || !shown.insert(outer) {
+            if chosen.is_empty() && shown.len() == MAX_PORTS || !shown.insert(outer) {
                 continue;
             }
             let listener = match TcpListener::bind(("127.0.0.1", outer)).await {

@@ -4,7 +4,6 @@ use super::context::{Context, Where, stop_signal};
 use super::models::{Dollars, ModelArgs, dollars};
 use crate::agent::Supervision;
 use crate::agent::approval::Approvals;
-use crate::agent::budget::Budget;
 use crate::events::{Event, Events};
 use crate::model::DEFAULT_MODEL;
 use crate::policies::PolicySource;
@@ -86,6 +85,7 @@ pub async fn run(args: Args) -> anyhow::Result<u8> {
     }
     let context = args.place.find()?;
     let (store, project, _lock) = (&context.store, &context.project, context.store.lock()?);
+    store.require_room(project)?;
     Snapshot::take(project, store).await?;
     let terminal = Terminal::find()
         .filter(|_| !args.json)
@@ -105,9 +105,9 @@ pub async fn run(args: Args) -> anyhow::Result<u8> {
     let telemetry = Telemetry::start(&context.env)?;
     telemetry.iter().for_each(|telemetry| events.read_with(telemetry.reader()));
     let (caps, limits) = args.models.caps(&[&models.coder, &models.initializer, &models.reviewer]);
-    let (inbox, told) = (store.clone(), events.clone());
+    let told = events.clone();
     let stop = stop_signal(move || told.notice("wrapping up; Ctrl-C again stops at once"))?;
-    let supervision = Supervision { budget: Budget::new(caps), stop, inbox: Box::new(move || inbox.take_messages()) };
+    let supervision = Supervision::new(caps, stop);
     let options = Options {
         spec,
         branch: args.branch,

@@ -3,18 +3,15 @@
 use super::context::{Where, stop_signal};
 use super::models::ModelArgs;
 use crate::agent::approval::Approvals;
-use crate::agent::budget::Budget;
 use crate::agent::tools::Tools;
 use crate::agent::{End, Supervision};
 use crate::events::{Event, Events};
-use crate::model::DEFAULT_MODEL;
 use crate::policies::PolicySource;
-use crate::task::{Job, Task};
+use crate::task::{Job, Task, Terms, find_memory};
 use crate::terminal::Terminal;
 use crate::views::live::{self, Live};
 use parking_lot::Mutex;
 use sandbox::policy::Grants;
-use sandbox::state::write_atomically;
 use std::sync::Arc;
 
 #[derive(clap::Args)]
@@ -26,7 +23,7 @@ use std::sync::Arc;
 pub struct Args {
     /// What to do. @path and @path:100-200 attach a file
     text: Vec<String>,
-    /// A policy file, or web, python, rust, readonly or strict [default: web, or with --resume the last task's]
+    /// A policy file, or web, python, rust, readonly or strict [default: web, or with --resume that task's]
     #[arg(long)]
     policy: Option<String>,
     #[command(flatten)]
@@ -52,20 +49,18 @@ pub struct McpArgs {
 
 pub async fn task(args: Args) -> anyhow::Result<u8> {
     let context = args.place.find()?;
-    // A task that went on under another policy could do what it had been refused.
-    let memo = context.store.path("task.json");
-    let last = args.resume.as_ref().and_then(|_| serde_json::from_slice(&std::fs::read(&memo).ok()?).ok());
-    let (policy, model): (String, String) = last.unwrap_or_else(|| ("web".into(), DEFAULT_MODEL.into()));
-    let (source, model) =
-        (PolicySource::read(&args.policy.unwrap_or(policy))?, args.models.model.clone().unwrap_or(model));
-    write_atomically(&memo, &serde_json::to_vec(&(source.lasting_name(), &model))?)?;
-    let (policy, model, prompts) = (source.parse()?, args.models.open(&model)?, args.models.prompts()?);
     let text = Some(args.text.join(" ")).filter(|text| !text.trim().is_empty());
     let job = match (args.resume, text) {
-        (Some(None), Some(id)) if id.parse::<u32>().is_ok() => Job::Resumed(Some(id), None),
-        (Some(id), more) => Job::Resumed(id, more),
+        (Some(None), Some(id)) if id.parse::<u32>().is_ok() => {
+            Job::Resumed(find_memory(&context.project, Some(&id))?, None)
+        }
+        (Some(id), more) => Job::Resumed(find_memory(&context.project, id.as_deref())?, more),
         (None, text) => text.map_or(Job::Listed, Job::New),
     };
+    let before = Terms::of(&context.store, if let Job::Resumed(memory, _) = &job { Some(memory) } else { None });
+    let source = PolicySource::read(&args.policy.unwrap_or(before.policy))?;
+    let terms = Terms { policy: source.lasting_name(), model: args.models.model.clone().unwrap_or(before.model) };
+    let (policy, model, prompts) = (source.parse()?, args.models.open(&terms.model)?, args.models.prompts()?);
     let (sandbox, terminal) = (context.in_place(&source, &policy).await?, Terminal::find().filter(|_| !args.json));
     let approvals = Approvals::by(terminal.clone()).checking_in(policy.settings().max_approvals);
     let tools = Tools::new(sandbox, Arc::new(policy), Arc::new(approvals));
@@ -81,7 +76,7 @@ pub async fn task(args: Args) -> anyhow::Result<u8> {
     });
     let (caps, limits) = args.models.caps(&[&model]);
     super::complain(&format!("model: {}; policy: {}; limits: {limits}", model.name(), source.name));
-    let supervision = Supervision { budget: Budget::new(caps), stop: stop_signal(|| ())?, inbox: Box::new(Vec::new) };
+    let supervision = Supervision::new(caps, stop_signal(|| ())?);
     let task = Task {
         project: &context.project,
         tools: &tools,
@@ -90,6 +85,8 @@ pub async fn task(args: Args) -> anyhow::Result<u8> {
         supervision: &supervision,
         terminal,
         events,
+        store: &context.store,
+        terms,
     };
     let end = task.run(job).await;
     tools.sandbox.close().await.iter().for_each(|note| super::complain(note));

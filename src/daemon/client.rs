@@ -1,10 +1,10 @@
 //! Finds the background process, or starts it.
 
-use super::{Order, Setup, Startup, at_socket, encode};
+use super::{Order, Setup, Startup, encode};
 use anyhow::{Context, bail};
 use sandbox::HostEnv;
 use sandbox::link::{Link, Side};
-use sandbox::state::{State, make_private};
+use sandbox::state::{State, at_socket, make_private};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
@@ -54,7 +54,7 @@ fn start(setup: &Setup, env: &HostEnv, state: &State, socket: &Path) -> anyhow::
     #[allow(clippy::zombie_processes, reason = "it is meant to outlive us")]
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     child.stdin.take().context("it has no input")?.write_all(&encode(setup))?;
-    let show = crate::cli::image_progress();
+    let show = crate::views::stderr::image_progress();
     for line in BufReader::new(child.stdout.take().context("it has no output")?).lines() {
         match serde_json::from_str(&line?)? {
             Startup::Progress(line) => show(&line),

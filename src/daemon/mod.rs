@@ -95,9 +95,7 @@ fn project_prefix(project: &Path) -> String {
 impl Setup {
     /// The part of the environment that the process reads. An API key is no part of it.
     fn environment(&self, env: &HostEnv) -> HostEnv {
-        let npmrc =
-            env.get_any_case("npm_config_userconfig").map(PathBuf::from).or_else(|| Some(env.home()?.join(".npmrc")));
-        let npmrc = npmrc.and_then(|path| std::fs::read_to_string(path).ok()).unwrap_or_default();
+        let npmrc = env.npmrc().and_then(|path| std::fs::read_to_string(path).ok()).unwrap_or_default();
         env.relevant(|name| self.policy.text.contains(&format!("\"{name}\"")) || npmrc.contains(&format!("${{{name}")))
     }
 
@@ -109,21 +107,5 @@ impl Setup {
             env.0.remove("PATH");
         }
         format!("{}-{}", project_prefix(&self.project), digest(&encode(&(self, env, program.ok()))))
-    }
-}
-
-/// Runs `use_path` with a path to the socket that is short enough for the kernel.
-fn at_socket<T>(socket: &Path, use_path: impl FnOnce(&Path) -> std::io::Result<T>) -> std::io::Result<T> {
-    const MAX_PATH: usize = 100;
-    match socket
-        .parent()
-        .zip(socket.file_name())
-        .filter(|_| cfg!(target_os = "linux") && socket.as_os_str().len() > MAX_PATH)
-    {
-        Some((folder, name)) => {
-            let folder = std::fs::File::open(folder)?;
-            use_path(&Path::new(&format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&folder))).join(name))
-        }
-        None => use_path(socket),
     }
 }

@@ -63,7 +63,7 @@ pub async fn relay(link: &Link, exec: Exec) -> anyhow::Result<Option<u8>> {
 }
 
 fn say(message: &str) {
-    crate::cli::complain(&text::line(message, 2000));
+    crate::views::stderr::complain(&text::line(message, 2000));
 }
 
 async fn drain(bytes: &mut Duplex, orders: &Sender) {

@@ -1,13 +1,13 @@
 //! The background process.
 
-use super::{Exec, Order, Report, Setup, Startup, at_socket, encode, receive};
+use super::{Exec, Order, Report, Setup, Startup, encode, receive};
 use crate::agent::approval::{Answer, Approvals, Approver, Inquiry};
 use anyhow::Context;
 use futures_util::future::BoxFuture;
 use sandbox::engine::ImageSource;
 use sandbox::link::{Duplex, Incoming, Link, Sender, Side};
 use sandbox::policy::Grants;
-use sandbox::state::State;
+use sandbox::state::{State, at_socket};
 use sandbox::wire::{Io, Kind, Life};
 use sandbox::{Caller, HostEnv, Machine, Output, Placement, Policy, Process, Sandbox};
 use std::io::Write;
@@ -107,13 +107,10 @@ impl Server {
         let control = Arc::new(Client(tokio::sync::Mutex::new(control)));
         match serde_json::from_slice(&order).ok()? {
             Order::Exec(exec) => {
-                let report = tokio::select! {
-                                    report = self.exec(*exec, &control, &reports, &mut incoming) => report,
-                                    () = link.closed() => {
-                self.sandbox.settle_abandoned().await;
-                return None;
-                }
-                                };
+                let Some(report) = link.while_open(self.exec(*exec, &control, &reports, &mut incoming)).await else {
+                    self.sandbox.settle_abandoned().await;
+                    return None;
+                };
                 reports.note(&encode(
                     &report.unwrap_or_else(|error| Report::Failed { code: 125, message: format!("{error:#}") }),
                 ));

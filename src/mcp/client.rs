@@ -5,7 +5,7 @@ use crate::model::ToolSpec;
 use crate::picture::Picture;
 use crate::text;
 use anyhow::{Context, anyhow};
-use base64::Engine;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
 use rmcp::ServiceExt;
 use rmcp::model::{CallToolRequestParams, ContentBlock, ResourceContents};
@@ -83,28 +83,16 @@ impl Connection {
         let process = sandbox.start(Permit::for_server(name, server), Io::Pipes, Life::Service).await?;
         let (input, log, notes) =
             (process.input(), Arc::new(Mutex::new(Capture::new(1500))), Arc::new(Mutex::new(Vec::new())));
-        let output = futures_util::stream::unfold(
-            (process, log.clone(), notes.clone(), 0),
-            async |(mut process, log, notes, unended)| {
-                loop {
-                    let output = process.next().await;
-                    notes.lock().extend(process.take_notes());
-                    match output {
-                        Output::Stdout(bytes) => {
-                            let unended = if bytes.contains(&b'\n') { 0 } else { unended + bytes.len() };
-                            return (unended <= MAX_MESSAGE_BYTES)
-                                .then(|| (std::io::Result::Ok(bytes), (process, log, notes, unended)));
-                        }
-                        Output::Stderr(bytes) => log.lock().push(&bytes),
-                        Output::End(ending) => {
-                            notes.lock().extend(ending.notes);
-                            return None;
-                        }
-                    }
-                }
-            },
-        );
-        let output = tokio_util::io::StreamReader::new(Box::pin(futures_util::StreamExt::fuse(output)));
+        let (said, noted, mut unended) = (log.clone(), notes.clone(), 0);
+        let output = process.into_reader(move |process, output| {
+            noted.lock().extend(process.take_notes());
+            match output {
+                Output::Stdout(bytes) => unended = if bytes.contains(&b'\n') { 0 } else { unended + bytes.len() },
+                Output::Stderr(bytes) => said.lock().push(bytes),
+                Output::End(ending) => noted.lock().extend(ending.notes.iter().cloned()),
+            }
+            unended <= MAX_MESSAGE_BYTES
+        });
         let start = async {
             let service = ().serve((output, input)).await?;
             let tools = service.list_all_tools().await?;
@@ -149,12 +137,12 @@ impl Connection {
         for block in result.content {
             match block {
                 ContentBlock::Text(block) => texts.push(block.text),
-                ContentBlock::Image(image) => match Picture::from_bytes(
-                    &base64::engine::general_purpose::STANDARD.decode(image.data).unwrap_or_default(),
-                ) {
-                    Ok(picture) => pictures.push(picture),
-                    Err(why) => texts.push(format!("[{why}]")),
-                },
+                ContentBlock::Image(image) => {
+                    match Picture::decode(BASE64_STANDARD.decode(image.data).unwrap_or_default()).await {
+                        Ok(picture) => pictures.push(picture),
+                        Err(why) => texts.push(format!("[{why}]")),
+                    }
+                }
                 ContentBlock::Resource(embedded)
                     if matches!(embedded.resource, ResourceContents::TextResourceContents { .. }) =>
                 {

@@ -48,3 +48,5 @@ pub const MAX_BACKOFF: Duration = Duration::from_secs(60);
 pub const DOUBTFUL_ATTEMPTS: u32 = 4;
 /// Continuations of one paused turn.
 pub const PAUSES: usize = 8;
+/// Before a paused turn is taken up again.
+pub const PAUSE: Duration = Duration::from_millis(100);

@@ -28,8 +28,12 @@ impl Weight {
         let mut count = Count(0);
         // Counting cannot fail, and neither can serialising strings and JSON values.
         let _ = serde_json::to_writer(&mut count, value);
-        // Five bytes for two tokens: code on the newest tokenisers comes to a little less.
-        Weight { bytes: count.0, pictures: 0, tokens: (count.0 as u64 * 2).div_ceil(5) }
+        Weight::of_bytes(count.0)
+    }
+
+    /// Five bytes for two tokens: code on the newest tokenisers comes to a little less.
+    pub fn of_bytes(bytes: usize) -> Weight {
+        Weight { bytes, pictures: 0, tokens: (bytes as u64 * 2).div_ceil(5) }
     }
 
     fn of_part(part: &Part) -> Weight {
@@ -147,7 +151,9 @@ fn admit(parts: Vec<Part>, weight: &mut Weight) -> Vec<Part> {
             // Python, unlike Rust, counts some control characters as white space.
             Part::Text(text) if text.chars().all(|c| c.is_whitespace() || c.is_control()) => continue,
             // Escaping can turn one byte into six.
-            Part::Text(text) => Part::Text(shorten(text, (room / 6).clamp(bounds::MIN_TEXT_BYTES, bounds::TEXT_BYTES))),
+            Part::Text(text) => {
+                Part::Text(crate::text::clip(&text, (room / 6).clamp(bounds::MIN_TEXT_BYTES, bounds::TEXT_BYTES)))
+            }
             picture if weight.pictures < bounds::PICTURES && Weight::of_part(&picture).bytes <= room => picture,
             Part::Picture(_) => note(NO_ROOM),
         };
@@ -155,14 +161,4 @@ fn admit(parts: Vec<Part>, weight: &mut Weight) -> Vec<Part> {
         admitted.push(part);
     }
     admitted
-}
-
-/// Keeps both ends: a command's output starts with what ran and ends with how it went.
-fn shorten(text: String, limit: usize) -> String {
-    if text.len() <= limit {
-        return text;
-    }
-    let head = text.floor_char_boundary(limit / 2);
-    let tail = text.ceil_char_boundary(text.len() - limit / 2);
-    format!("{}\n({} bytes are left out here.)\n{}", &text[..head], tail - head, &text[tail..])
 }

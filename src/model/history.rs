@@ -81,8 +81,9 @@ impl History {
                 Protocol::OpenAi => openai::body(&request),
             };
             let body = body.map_err(|error| ModelError::Spoiled { detail: error.to_string() })?;
-            let sent_bytes = body.len();
-            let (received, usage) = match retry::send(remote, body.into(), &self.call_ids, progress).await {
+            let (sent_bytes, worst) =
+                (body.len(), Usage { input: weight.tokens, output: max_tokens, ..Usage::default() });
+            let (received, usage) = match retry::send(remote, body.into(), worst, &self.call_ids, progress).await {
                 Ok(reply) => reply,
                 Err(fault) if fault.kind == Kind::TooLong => return Ok((Reply::empty(Stop::ContextFull), None)),
                 // Nothing is signed over the draft yet, so it can still be changed.
@@ -115,6 +116,9 @@ impl History {
                 End::Cut => Stop::Cut,
                 End::Paused if pauses < bounds::PAUSES => {
                     pauses += 1;
+                    // It is another request, which whoever holds the budget may call off during the wait.
+                    progress(Progress::Waiting { reason: "the model paused its turn".into(), delay: bounds::PAUSE });
+                    tokio::time::sleep(bounds::PAUSE).await;
                     continue;
                 }
                 End::Paused => return spoiled("the model keeps pausing its turn"),

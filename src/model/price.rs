@@ -1,10 +1,13 @@
 //! What tokens cost, and the user's file of prices.
 
-use std::{collections::HashMap, fs, path::Path};
+use std::{collections::HashMap, path::Path};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{ModelError, Usage, catalog};
+
+/// Room for a script that writes a whole app.
+const MAX_FILE_BYTES: usize = 64 << 20;
 
 /// USD per million tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -74,8 +77,8 @@ pub(super) fn of(spec: &str, name: &str, file: Option<&Path>) -> Result<Option<P
     Ok(own.get(spec).or(own.get(name)).copied().or_else(|| catalog::price(name)))
 }
 
-/// Reads a file that a user wrote, perhaps in an editor that adds a byte order mark.
+/// Reads a price file or a script.
 pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, String> {
-    let text = fs::read_to_string(path).map_err(|error| error.to_string().to_lowercase())?;
-    serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| error.to_string())
+    let text = crate::text::read(path, MAX_FILE_BYTES).map_err(|error| error.root_cause().to_string())?;
+    serde_json::from_str(&text).map_err(|error| error.to_string())
 }

@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Progress, Usage, anthropic, bounds,
+    draft::Weight,
     fault::{Fault, Kind},
     openai,
     remote::Remote,
@@ -35,11 +36,19 @@ impl Hold {
 struct Meter<'a> {
     reader: Box<dyn Reader>,
     progress: OnProgress<'a>,
+    /// Until the reply is whole: the prompt as estimated, and the longest reply.
+    worst: Option<Usage>,
 }
 
 impl Drop for Meter<'_> {
     fn drop(&mut self) {
-        if let Some(usage) = self.reader.usage() {
+        let (mut usage, streamed) = (self.reader.usage(), Weight::of_bytes(self.reader.kept().bytes()).tokens);
+        // Output is counted at the end of a stream, and is paid for even if that never comes.
+        if let Some(worst) = self.worst.filter(|_| streamed > 0) {
+            let usage = usage.get_or_insert(Usage { output: 0, ..worst });
+            usage.output = usage.output.max(streamed.min(worst.output));
+        }
+        if let Some(usage) = usage {
             (self.progress)(Progress::Billed(usage));
         }
     }
@@ -49,6 +58,7 @@ impl Drop for Meter<'_> {
 pub async fn send(
     remote: &Remote,
     request: Bytes,
+    worst: Usage,
     earlier_ids: &HashSet<String>,
     progress: OnProgress<'_>,
 ) -> Result<(Received, Option<Usage>), Fault> {
@@ -60,7 +70,7 @@ pub async fn send(
             progress(Progress::Waiting { reason: "the API's rate limit".into(), delay });
             sleep(delay).await;
         }
-        let mut fault = match attempt(remote, request.clone(), earlier_ids, progress).await {
+        let mut fault = match attempt(remote, request.clone(), worst, earlier_ids, progress).await {
             Ok(reply) => return Ok(reply),
             Err(fault) => fault,
         };
@@ -95,6 +105,7 @@ pub async fn send(
 async fn attempt(
     remote: &Remote,
     request: Bytes,
+    worst: Usage,
     earlier_ids: &HashSet<String>,
     progress: OnProgress<'_>,
 ) -> Result<(Received, Option<Usage>), Fault> {
@@ -102,7 +113,9 @@ async fn attempt(
         Protocol::Anthropic => Box::new(anthropic::MessageReader::default()),
         Protocol::OpenAi => Box::new(openai::ChunkReader::default()),
     };
-    let mut meter = Meter { reader, progress };
+    let mut meter = Meter { reader, progress, worst: Some(worst) };
     remote.attempt(request, meter.reader.as_mut(), progress).await?;
-    Ok((meter.reader.finish(CallIds::after(earlier_ids), progress)?, meter.reader.usage()))
+    let received = meter.reader.finish(CallIds::after(earlier_ids), progress)?;
+    meter.worst = None;
+    Ok((received, meter.reader.usage()))
 }

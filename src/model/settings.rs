@@ -180,11 +180,6 @@ impl Endpoint {
         // Shorter values are the dummies that local servers are given, and would match inside ordinary words.
         let secrets = self.secrets.iter().filter(|secret| secret.len() >= 6);
         let hidden = secrets.fold(words.to_owned(), |words, secret| words.replace(secret, "[hidden]"));
-        let words = hidden.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-        let mut line = words.collect::<Vec<_>>().join(" ");
-        if let Some((end, _)) = line.char_indices().nth(bounds::DETAIL_CHARS) {
-            line.replace_range(end.., "…");
-        }
-        line
+        crate::text::line(&hidden.replace(char::is_control, " "), bounds::DETAIL_CHARS)
     }
 }

@@ -198,6 +198,19 @@ mod tests {
         assert_eq!(FeatureList::parse(written.as_bytes()).unwrap().proven(), 1);
     }
 
+    proptest::proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn a_damaged_list_is_refused_or_survives_a_save(at in 0..100usize, noise in r#"[\[\]{}",:0-9\\é\n-]{1,3}"#) {
+            let mut text = r#"[{"description": "a", "steps": ["x"], "depends_on": [2], "passes": false}, {"description": "b", "n": 1}]"#.to_owned();
+            text.insert_str(at, &noise);
+            if let Ok(list) = FeatureList::parse(text.as_bytes()) {
+                let keys = |list: &FeatureList| Vec::from_iter(list.iter().map(|(_, feature)| feature.key()));
+                proptest::prop_assert_eq!(keys(&FeatureList::parse(&list.to_bytes().unwrap()).unwrap()), keys(&list));
+            }
+        }
+    }
+
     #[test]
     fn a_broken_list_is_named_by_its_line() {
         for (text, problem) in [

@@ -20,6 +20,7 @@ type Entry = (String, Work);
 impl Run {
     /// Gates these pieces of work together, and splits a batch only when it is red.
     pub(super) async fn gate(&self, entries: Vec<Entry>) -> anyhow::Result<()> {
+        self.mainline.mend().await?;
         let mut batches = VecDeque::from([entries]);
         while let Some(batch) = batches.pop_front() {
             let (good, started) = (self.mainline.good().await?, Instant::now());
@@ -45,7 +46,7 @@ impl Run {
                 continue;
             }
             let (checks, mut flaky) = (list.checks().len(), BTreeMap::new());
-            let trouble = match self.omission(&tip, &list).await {
+            let trouble = match self.omission(&tip, &list).await? {
                 Some(omission) => Some(omission),
                 None => match self.first_red(&good, &tip, &list, &claimed, &mut flaky).await? {
                     Some(_) if stacked.len() > 1 => {
@@ -57,6 +58,7 @@ impl Run {
                     None => None,
                 },
             };
+            self.require_room()?;
             // The user has committed, reset or edited the list meanwhile, so this is not what would land.
             if trouble.is_none() && self.mainline.good().await?.commit != good.commit {
                 batches.push_front(stacked);
@@ -85,7 +87,7 @@ impl Run {
             let mut unresolved = Vec::new();
             for path in &work.conflicts {
                 let text =
-                    String::from_utf8_lossy(&history.read(&work.tip, path).await.unwrap_or_default()).into_owned();
+                    String::from_utf8_lossy(&history.read(&work.tip, path).await?.unwrap_or_default()).into_owned();
                 unresolved.extend(text.lines().any(|line| line.starts_with("<<<<<<< ")).then_some(path.as_str()));
             }
             if !unresolved.is_empty() {
@@ -141,16 +143,16 @@ impl Run {
     }
 
     /// What the initializer has left undone.
-    async fn omission(&self, tip: &str, list: &FeatureList) -> Option<String> {
+    async fn omission(&self, tip: &str, list: &FeatureList) -> anyhow::Result<Option<String>> {
         let is_first = self.book.read(|ledger| ledger.work.contains_key(""));
-        let lacks_script = is_first && self.mainline.history.read(tip, INIT).await.is_none();
+        let lacks_script = is_first && self.mainline.history.read(tip, INIT).await?.is_none();
         let omissions = [
             list.is_empty()
                 .then_some("The feature list is empty. Add the features with `add_features`; no other way counts."),
             lacks_script
                 .then_some("There is no init.sh. Write it, so that every later session and check can start the app."),
         ];
-        Some(omissions.into_iter().flatten().collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty())
+        Ok(Some(omissions.into_iter().flatten().collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty()))
     }
 
     fn is_blocked(&self, key: &str) -> bool {

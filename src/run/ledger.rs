@@ -113,11 +113,6 @@ impl Ledger {
         serde_json::from_slice(&bytes).with_context(damaged)
     }
 
-    pub fn save(&self, path: &Path) -> anyhow::Result<()> {
-        sandbox::state::write_atomically(path, &serde_json::to_vec(self)?)
-            .with_context(|| format!("cannot save {}", path.display()))
-    }
-
     pub fn standing(&mut self, key: &str) -> &mut Standing {
         self.standings.entry(key.into()).or_default()
     }
@@ -128,6 +123,11 @@ impl Ledger {
 }
 
 impl Standing {
+    /// What counts against `--max-feature-cost`.
+    pub fn counted_usd(&self) -> f64 {
+        self.cost_usd - self.forgiven_usd
+    }
+
     pub fn unblock(&mut self) {
         if let Some(block) = self.blocked.take() {
             (self.failures, self.forgiven_usd) = (0, self.cost_usd);

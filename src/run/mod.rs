@@ -1,13 +1,17 @@
 //! The two-agent loop: an initializer turns a spec into features, coding sessions build them, and a gate lands them.
 
-mod book;
+pub mod app;
+pub mod book;
 pub mod features;
+mod floor;
+mod folders;
 mod gate;
 pub mod ledger;
 pub mod proof;
 pub mod repo;
 mod roles;
 mod schedule;
+mod setup;
 pub mod site;
 pub mod standing;
 pub mod store;
@@ -121,6 +125,11 @@ fn may_pass(error: &anyhow::Error) -> bool {
     !is_lasting && !format!("{error:#}").contains("is not on the image's PATH")
 }
 
+/// Whether the cause is the engine or the disk, and nothing that an agent has done to its clone.
+fn is_the_machines(error: &anyhow::Error) -> bool {
+    error.is::<sandbox::Error>() || error.is::<std::io::Error>() || error.is::<store::DiskFull>()
+}
+
 pub struct Run {
     site: Site,
     mainline: Mainline,
@@ -149,8 +158,14 @@ impl Run {
     ) -> anyhow::Result<Run> {
         let (store, author, hide) = (&site.store, site.machine.author(), &site.policy.settings().hide);
         let book = Book::open(store.ledger_path())?;
-        let reader = book.clone();
+        let (reader, keeper, inbox) = (book.clone(), book.clone(), store.clone());
         events.read_with(move |record| reader.observe(record));
+        let (disk, project) = (store.clone(), site.project.clone());
+        let supervision = Supervision {
+            inbox: Box::new(move || inbox.take_messages()),
+            can_record: Box::new(move || disk.require_room(&project).and_then(|()| keeper.update(|_| ()))),
+            ..supervision
+        };
 
         let state = site.machine.state.path().strip_prefix(&site.project).ok();
         let is_hidden = |path: &Path| hide.covers(path, false) || state.is_some_and(|state| path.starts_with(state));
@@ -175,7 +190,7 @@ impl Run {
             history,
             options.branch.as_deref(),
             options.spec.clone(),
-            store.path("landing"),
+            store.landing_path(),
             events.clone(),
         )
         .await?;
@@ -207,7 +222,7 @@ impl Run {
         if run.book.read(|ledger| ledger.work.is_empty()) {
             // All that they hold is in the user's repository by now.
             for folder in ["work.git", "workers"].iter().take(if matches!(finish, Finish::Complete) { 2 } else { 1 }) {
-                let _ = store::remove(&run.site.store.path(folder)).await;
+                let _ = folders::remove(&run.site.store.path(folder)).await;
             }
         }
         finish
@@ -233,6 +248,7 @@ impl Run {
     async fn catch_up(&self) -> anyhow::Result<()> {
         let mainline = &self.mainline;
         let Some(waiting) = mainline.origin.tip(&mainline.waiting_branch).await else {
+            mainline.forget_landing();
             return self.book.update(|ledger| ledger.waiting = None);
         };
         let place = mainline.land(&[]).await?;
@@ -248,6 +264,11 @@ impl Run {
             );
         }
         self.landed(good.commit.clone(), Vec::new(), mainline.publish(&good, &good.commit).await?)
+    }
+
+    /// Nothing is held against a feature, or given up, while a full disk could be the cause.
+    fn require_room(&self) -> anyhow::Result<()> {
+        self.site.store.require_room(&self.site.project)
     }
 
     fn is_guarded(&self, path: &Path) -> bool {

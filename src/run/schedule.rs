@@ -1,47 +1,24 @@
 //! The loop: it hands features to idle workers and finished work to the gate, until there is a reason to stop.
 
+use super::floor::{Floor, Task};
 use super::ledger::{Stage, Work};
 use super::worker::{Job, MAX_FAILURES};
-use super::workspace::Workspace;
 use super::{Fatal, Finish, Run};
-use crate::agent::End;
 use crate::events::Event;
 use crate::model::ModelError;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::rc::Rc;
 use std::time::Duration;
-use tokio::task::JoinSet;
 
 /// The waits after failures of the machinery, as when the engine restarts. One more in a row ends the run.
 const WAITS_S: [u64; 4] = [1, 5, 20, 60];
+const SALVAGE_TRIES: u32 = 2;
 /// After this many sessions in a row that end with nothing passed, more would only spend money.
 const MAX_FRUITLESS: u32 = 5 * MAX_FAILURES;
 
-enum Done {
-    Session(Rc<Workspace>, String, anyhow::Result<End>),
-    Gate(anyhow::Result<()>),
-}
-
-#[derive(Default)]
-struct Floor {
-    tasks: JoinSet<Done>,
-    workspaces: Vec<Rc<Workspace>>,
-    idle: BTreeSet<usize>,
-    /// The keys of the work that is in a session.
-    taken: HashSet<String>,
-    is_gating: bool,
-    sessions: u64,
-    faults: usize,
-    /// How many tasks were running at the last fault.
-    echoes: usize,
-    /// How many features passed, and how many sessions have ended since that changed.
-    fruitless: (usize, u32),
-    finish: Option<Finish>,
-}
-
 impl Run {
     pub(super) async fn schedule(self: &Rc<Self>) -> Finish {
-        let mut floor = Floor { idle: (0..self.options.workers).collect(), ..Floor::default() };
+        let mut floor = Floor::new(self.options.workers);
         let finish = loop {
             if self.supervision.stop.is_cancelled() {
                 floor.finish.get_or_insert(Finish::Interrupted);
@@ -49,11 +26,7 @@ impl Run {
             let outcome = match self.dispatch(&mut floor).await {
                 Err(error) => Err(error),
                 Ok(Some(finish)) => break finish,
-                Ok(None) => match floor.tasks.join_next().await {
-                    Some(Ok(done)) => floor.take(done),
-                    Some(Err(panic)) => break Finish::Failed(panic.into()),
-                    None => Ok(()),
-                },
+                Ok(None) => floor.take_next().await,
             };
             if let Err(error) = outcome {
                 self.recover(&mut floor, error).await;
@@ -77,32 +50,10 @@ impl Run {
         if matches!(floor.finish, Some(Finish::Failed(_))) {
             return Ok(None);
         }
+        self.require_room()?;
         self.book.update(|ledger| self.site.store.obey(ledger))?;
-        // Work that was in a session when that broke, or when the last run was killed.
-        for (key, work) in self
-            .book
-            .read(|ledger| ledger.work.clone())
-            .into_iter()
-            .filter(|(key, _)| !floor.taken.contains(key))
-            .collect::<Vec<_>>()
-        {
-            if self.mainline.history.git.resolve(&format!("{}^{{tree}}", work.tip)).await.is_none() {
-                self.book.update(|ledger| ledger.work.remove(&key))?;
-            } else if let Stage::Open { worker } = work.stage {
-                match self.collect(&*floor.workspace(self, worker).await?, &key, false).await {
-                    // The cells work, so the fault is in the clone, and would stop every run from now on.
-                    Err(error)
-                        if floor.faults > 1 && !error.is::<sandbox::Error>() && !error.is::<std::io::Error>() =>
-                    {
-                        self.events.about(work.feature).notice(format!("a session's files are given up: {error:#}"));
-                        self.book.update(|ledger| {
-                            ledger.work.insert(key, Work { stage: Stage::Paused, claims: Vec::new(), ..work })
-                        })?;
-                    }
-                    collected => collected?,
-                }
-            }
-        }
+        let fit = floor.fit_workers();
+        self.salvage(floor, &fit).await?;
         let finished: Vec<_> = self.book.read(|ledger| {
             let ready =
                 ledger.work.iter().filter(|(key, work)| work.stage == Stage::Gate && !floor.taken.contains(*key));
@@ -110,8 +61,7 @@ impl Run {
         });
         if !floor.is_gating && !finished.is_empty() {
             let run = self.clone();
-            floor.is_gating = true;
-            floor.tasks.spawn_local(async move { Done::Gate(run.gate(finished).await) });
+            floor.start(Task::Gate, async move { run.gate(finished).await.map(|()| None) });
         }
         // A lone worker waits for the gate, so that each feature is built on the last.
         if floor.is_gating && self.options.workers == 1 {
@@ -124,8 +74,8 @@ impl Run {
         {
             floor.fruitless = (good.list.proven(), 0);
         }
-        while let Some(worker) = floor.idle.first().copied().filter(|_| floor.finish.is_none()) {
-            let Some(job) = self.next_job(&good, &floor.taken) else { break };
+        for worker in fit {
+            let Some(job) = self.next_job(&good, &floor.taken).filter(|_| floor.finish.is_none()) else { break };
             if self.options.max_iterations.is_some_and(|most| floor.sessions >= most) {
                 floor.finish = Some(Finish::Iterations);
             } else if floor.fruitless.1 >= MAX_FRUITLESS {
@@ -134,12 +84,8 @@ impl Run {
                 )));
             } else {
                 let (run, workspace) = (self.clone(), floor.workspace(self, worker).await?);
-                floor.sessions += 1;
-                floor.idle.remove(&worker);
-                floor.taken.insert(job.key.clone());
-                floor.tasks.spawn_local(async move {
-                    Done::Session(workspace.clone(), job.key.clone(), run.work(&workspace, job).await)
-                });
+                let task = Task::Session { worker, key: job.key.clone() };
+                floor.start(task, async move { run.work(&workspace, job).await.map(Some) });
             }
         }
         let is_complete = !good.list.is_empty() && good.list.proven() == good.list.len();
@@ -148,6 +94,31 @@ impl Run {
             _ if is_complete => Finish::Complete,
             other => other.unwrap_or(Finish::Blocked),
         }))
+    }
+
+    /// Collects the work that was in a session when that broke, or when the last run was killed.
+    async fn salvage(&self, floor: &mut Floor, fit: &[usize]) -> anyhow::Result<()> {
+        for (key, work) in self.book.read(|ledger| ledger.work.clone()) {
+            if floor.taken.contains(&key) {
+                continue;
+            }
+            if self.mainline.history.git.object(&format!("{}^{{tree}}", work.tip)).await?.is_none() {
+                self.book.update(|ledger| ledger.work.remove(&key))?;
+                continue;
+            }
+            let Stage::Open { worker } = work.stage else { continue };
+            if worker < self.options.workers && !fit.contains(&worker) {
+                continue;
+            }
+            let Err(error) = self.collect(&*floor.workspace(self, worker).await?, &key, false).await else { continue };
+            anyhow::ensure!(floor.blame(worker) > SALVAGE_TRIES && !super::is_the_machines(&error), error);
+            // The cells and the disk work, so the fault is in the clone, and would stop every run from now on.
+            self.require_room()?;
+            self.events.about(work.feature).notice(format!("a session's files are given up: {error:#}"));
+            self.book
+                .update(|ledger| ledger.work.insert(key, Work { stage: Stage::Paused, claims: Vec::new(), ..work }))?;
+        }
+        Ok(())
     }
 
     /// Unfinished work comes first, and then the first feature that is ready.
@@ -196,36 +167,5 @@ impl Run {
             None if matches!(floor.finish, Some(Finish::Failed(_))) => {}
             None => floor.finish = Some(Finish::Failed(error)),
         }
-    }
-}
-
-impl Floor {
-    async fn workspace(&mut self, run: &Run, index: usize) -> anyhow::Result<Rc<Workspace>> {
-        if let Some(workspace) = self.workspaces.iter().find(|workspace| workspace.index == index) {
-            return Ok(workspace.clone());
-        }
-        let workspace = Rc::new(Workspace::open(&run.site, index).await?);
-        self.workspaces.push(workspace.clone());
-        Ok(workspace)
-    }
-
-    fn take(&mut self, done: Done) -> anyhow::Result<()> {
-        match done {
-            Done::Gate(result) => {
-                self.is_gating = false;
-                result?;
-            }
-            Done::Session(workspace, key, result) => {
-                self.idle.insert(workspace.index);
-                self.taken.remove(&key);
-                match result.inspect_err(|_| self.sessions -= 1)? {
-                    End::OutOfBudget(why) => drop(self.finish.get_or_insert(Finish::OutOfBudget(why))),
-                    End::Interrupted => {}
-                    End::Finished(_) | End::Failed(_) => self.fruitless.1 += 1,
-                }
-            }
-        }
-        (self.faults, self.echoes) = (0, self.echoes.saturating_sub(1));
-        Ok(())
     }
 }

@@ -46,10 +46,12 @@ impl Snapshot {
     pub async fn take(project: &Path, store: &Store) -> anyhow::Result<Snapshot> {
         let mut ledger = store.ledger()?;
         let (git, path, mut bytes) = (Git::users(project), project.join(FEATURE_LIST), None);
-        if let Some(branch) = ledger.waiting.as_ref().map(|(branch, _)| format!("refs/heads/{branch}"))
-            && !git.is_ancestor(&branch, "HEAD").await
+        let waiting = ledger.waiting.as_ref().map(|(branch, _)| format!("refs/heads/{branch}"));
+        // While a landing is unfinished, the file on disk may be half written.
+        if let Some(commit) = waiting.or_else(|| std::fs::read_to_string(store.landing_path()).ok())
+            && !git.is_ancestor(&commit, "HEAD").await
         {
-            bytes = git.bytes(&["cat-file", "blob", &format!("{branch}:./{FEATURE_LIST}")], &[]).await.ok();
+            bytes = git.bytes(&["cat-file", "blob", &format!("{commit}:./{FEATURE_LIST}")], &[]).await.ok();
         }
         let bytes = match bytes {
             Some(bytes) => bytes,

@@ -11,6 +11,12 @@ use std::time::Duration;
 
 /// `status` holds the lock for a moment, to see whether anyone else does.
 const LOCK_TRIES: u32 = 20;
+/// Room for a turn's records, and for git to write a landing.
+const LEAST_FREE_MB: u64 = 32;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the disk that holds {0} is nearly full: free some space, and the run can go on")]
+pub struct DiskFull(pub PathBuf);
 
 #[derive(Clone)]
 pub struct Store(PathBuf);
@@ -40,6 +46,16 @@ impl Store {
 
     pub fn ledger_path(&self) -> PathBuf {
         self.path("run.json")
+    }
+
+    /// It names the commit that is being landed, for as long as the user's files are changing.
+    pub fn landing_path(&self) -> PathBuf {
+        self.path("landing")
+    }
+
+    pub fn require_room(&self, project: &Path) -> anyhow::Result<()> {
+        let is_full = |folder: &&Path| sandbox::disk::free_bytes(folder).is_some_and(|free| free < LEAST_FREE_MB << 20);
+        [self.folder(), project].into_iter().find(is_full).map_or(Ok(()), |folder| Err(DiskFull(folder.into()).into()))
     }
 
     pub fn ledger(&self) -> anyhow::Result<Ledger> {
@@ -109,41 +125,4 @@ impl Store {
         };
         paths.iter().filter_map(take).collect()
     }
-}
-
-/// Empties a folder that cells have written, following no link. Nothing may be running in it.
-pub async fn wipe(folder: &Path) -> anyhow::Result<()> {
-    fn open_up(folder: &Path) {
-        let _ = std::fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o755));
-        let entries = folder.read_dir().into_iter().flatten().flatten();
-        entries
-            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-            .for_each(|entry| open_up(&entry.path()));
-    }
-    fn empty(folder: &Path) -> std::io::Result<()> {
-        folder.read_dir()?.try_for_each(|entry| {
-            let entry = entry?;
-            if entry.file_type()?.is_dir() {
-                std::fs::remove_dir_all(entry.path())
-            } else {
-                std::fs::remove_file(entry.path())
-            }
-        })
-    }
-    let folder = folder.to_owned();
-    let work = move || {
-        make_private(&folder)?;
-        empty(&folder)
-            .or_else(|_| {
-                open_up(&folder);
-                empty(&folder)
-            })
-            .with_context(|| format!("cannot empty {}", folder.display()))
-    };
-    tokio::task::spawn_blocking(work).await?
-}
-
-pub async fn remove(folder: &Path) -> anyhow::Result<()> {
-    wipe(folder).await?;
-    Ok(std::fs::remove_dir(folder)?)
 }

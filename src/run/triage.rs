@@ -28,8 +28,9 @@ impl Run {
         flaky: &mut BTreeMap<usize, String>,
     ) -> anyhow::Result<Option<Red>> {
         let mut checks = list.checks();
-        let prover = self.prover_at(tip, &checks.iter().map(|(_, check)| check).collect::<Vec<_>>()).await?;
-        let mut before = None;
+        let start =
+            async || self.prover_at(tip, &list.checks().iter().map(|(_, check)| check).collect::<Vec<_>>()).await;
+        let (mut prover, mut before, mut is_restarted) = (start().await?, None, false);
         if let Some(trouble) = &prover.trouble
             && before.insert(self.prover_at(&good.commit, &[]).await?).trouble.is_none()
         {
@@ -41,6 +42,11 @@ impl Run {
                 Some((*id, check.clone(), trials.get(id).filter(|it| it.failure.is_some())?.clone()))
             });
             let Some((id, check, trial)) = red else { return Ok(None) };
+            if prover.is_app_killed() && !std::mem::replace(&mut is_restarted, true) {
+                drop(prover);
+                prover = start().await?;
+                continue;
+            }
             // With the app down, a red check says nothing about itself.
             if let Some(trouble) = &prover.trouble {
                 return Ok(Some(Red::App(trouble.clone())));
@@ -50,7 +56,7 @@ impl Run {
                     Some(before) => before,
                     None => before.insert(self.prover_at(&good.commit, &[&check]).await?),
                 };
-                for _ in 0..TRIES_ON_GOOD {
+                for _ in (0..TRIES_ON_GOOD).filter(|_| before.trouble.is_none()) {
                     if !flaky.contains_key(&id) && before.try_check(&check, Detail::Verdict).await?.failure.is_some() {
                         flaky.insert(id, text::clip(&trial.account(), 4000));
                     }

@@ -59,6 +59,7 @@ impl Run {
     pub(super) async fn collect(&self, workspace: &Workspace, key: &str, is_finished: bool) -> anyhow::Result<()> {
         let Some(work) = self.book.read(|ledger| ledger.work.get(key).cloned()) else { return Ok(()) };
         workspace.tools.reset().await;
+        self.require_room()?;
         let message = work.feature.map_or("Set the project up".into(), |id| format!("Work on feature {id}"));
         let snapshot = workspace.collect(&self.site, &self.mainline.history, &work.tip, &message).await?;
         let (tip, paths) = self.mainline.history.adopt(&work.tip, &snapshot, |path| self.is_guarded(path)).await?;
@@ -86,7 +87,7 @@ impl Run {
             }
             standing.failures += 1;
             standing.last_words = Some(words.clone());
-            match standing.cost_usd - standing.forgiven_usd {
+            match standing.counted_usd() {
                 spent if spent >= cap => Some(format!("it has cost ${spent:.2}, which reaches --max-feature-cost")),
                 _ => (standing.failures >= MAX_FAILURES)
                     .then(|| format!("{MAX_FAILURES} sessions did not pass it. {}", text::line(&words, 400))),

@@ -2,8 +2,8 @@
 //! wall as packs.
 
 use super::repo::History;
-use super::site::{Site, put};
-use super::{INIT, store};
+use super::site::{Site, put, require_sound};
+use super::{INIT, folders};
 use crate::agent::tools::Tools;
 use anyhow::{Context, bail};
 use sandbox::wire::{Io, Kind, Life};
@@ -45,8 +45,9 @@ impl Workspace {
             self.git(&["checkout", "--quiet", "--force", "-B", "main", &inner]).await?;
             self.git(&["clean", "--quiet", "-ffd"]).await
         };
-        if check_out().await.is_err() {
-            store::wipe(&self.folder).await?;
+        if let Err(error) = check_out().await {
+            anyhow::ensure!(!super::is_the_machines(&error), error);
+            folders::wipe(&self.folder).await?;
             self.has.take();
             self.set_up_for.take();
             check_out().await?;
@@ -70,7 +71,7 @@ impl Workspace {
         }
         Ok(match site.start_app(&self.tools, &BTreeSet::new()).await? {
             Ok(ports) => {
-                let app = self.tools.services.get(super::site::APP).context("the app has no service")?;
+                let app = self.tools.services.get(super::app::APP).context("the app has no service")?;
                 format!(
                     "./{INIT} is the service `app`: {}, listening on ports {ports:?}. Its output:\n{}",
                     app.state(),
@@ -85,8 +86,9 @@ impl Workspace {
     /// returns that one. `start` is the commit that the clone was reset to.
     pub async fn collect(&self, site: &Site, history: &History, start: &str, message: &str) -> anyhow::Result<String> {
         let inner = history.inner(start).await?;
-        if let Ok(tip) = self.snapshot(history, &inner, message).await {
-            return Ok(tip);
+        match self.snapshot(history, &inner, message).await {
+            Err(error) if !super::is_the_machines(&error) => site.store.require_room(&site.project)?,
+            snapshot => return snapshot,
         }
         // The agent has broken its repository. Its files are what matters.
         self.has.take();
@@ -100,7 +102,7 @@ impl Workspace {
         // In an index of its own, so that what the agent has staged stays as it is.
         let env = [("GIT_INDEX_FILE".to_owned(), format!("/var/tmp/harness-index-{}", self.snapshots.get()))];
         let apart = async |args: &[&str]| {
-            finish(self.spawn(Call { env: env.clone().into(), ..git_call(args) }).await?, args[0]).await
+            self.finish(self.spawn(Call { env: env.clone().into(), ..git_call(args) }).await?, args[0]).await
         };
         apart(&["read-tree", "--reset", "HEAD"]).await?;
         // A repository inside the project that has no commit cannot be added, and must not keep the rest out.
@@ -122,7 +124,8 @@ impl Workspace {
             match pack.next().await {
                 Output::Stdout(bytes) if sink.write_all(&bytes).await.is_ok() => {}
                 Output::Stderr(_) => {}
-                _ => break,
+                Output::End(ending) => break ending.require_cell()?,
+                Output::Stdout(_) => break,
             }
         }
         drop(sink);
@@ -140,7 +143,7 @@ impl Workspace {
     async fn give(&self, site: &Site, history: &History, commit: &str) -> anyhow::Result<()> {
         let has = self.has.take();
         if has.is_none() {
-            finish(self.spawn(Call::exec(["rm", "-rf", ".git"])).await?, "rm").await?;
+            self.finish(self.spawn(Call::exec(["rm", "-rf", ".git"])).await?, "rm").await?;
             self.git(&[
                 "init",
                 "--quiet",
@@ -164,13 +167,22 @@ impl Workspace {
         let (mut source, mut sink) = (pack.stdout.take().context("git has no output")?, unpack.input());
         // If this fails, the clone's git says why.
         let _ = tokio::time::timeout(GIT_PATIENCE, tokio::io::copy(&mut source, &mut sink)).await;
-        finish(unpack, args[0]).await?;
+        self.finish(unpack, args[0]).await?;
         self.has.replace(Some(commit.into()));
         Ok(())
     }
 
     async fn git(&self, args: &[&str]) -> anyhow::Result<String> {
-        finish(self.spawn(git_call(args)).await?, args[0]).await
+        self.finish(self.spawn(git_call(args)).await?, args[0]).await
+    }
+
+    async fn finish(&self, process: Process, verb: &str) -> anyhow::Result<String> {
+        let outcome = process.finish(&[], 4096).await;
+        require_sound(&outcome, &self.folder)?;
+        if !outcome.is_success() {
+            bail!("`{verb}` failed in the agent's clone: {}", crate::text::line(&outcome.text(), 400));
+        }
+        Ok(outcome.stdout.to_string().trim().into())
     }
 
     async fn spawn(&self, call: Call) -> anyhow::Result<Process> {
@@ -184,12 +196,4 @@ fn git_call(args: &[&str]) -> Call {
     Call::exec(
         ["git", "-c", "core.hooksPath=/dev/null", "-c", "commit.gpgSign=false"].into_iter().chain(args.iter().copied()),
     )
-}
-
-async fn finish(process: Process, verb: &str) -> anyhow::Result<String> {
-    let outcome = process.finish(&[], 4096).await;
-    if !outcome.is_success() {
-        bail!("`{verb}` failed in the agent's clone: {}", crate::text::line(&outcome.text(), 400));
-    }
-    Ok(outcome.stdout.to_string().trim().into())
 }

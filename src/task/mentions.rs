@@ -58,7 +58,7 @@ impl Task<'_> {
             if image::ImageFormat::from_path(path).is_ok() {
                 parts.extend([
                     Part::Text(format!("Attached: {path}")),
-                    Part::Picture(Picture::from_bytes(&bytes).map_err(|why| anyhow!("{path}: {why}"))?),
+                    Part::Picture(Picture::decode(bytes).await.map_err(|why| anyhow!("{path}: {why}"))?),
                 ]);
                 continue;
             }
@@ -95,7 +95,6 @@ impl Task<'_> {
 mod tests {
     use super::*;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     #[test]
     fn a_mention_ends_before_the_sentence_does() {
@@ -105,9 +104,9 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded())]
         #[test]
-        fn any_message_yields_only_its_own_words(message in "[@\" :.aé0-9(-]{0,40}") {
+        fn any_message_yields_only_its_own_words(message in r#"([@" :.a(\n-]|[0-9]{1,21}|\PC){0,30}"#) {
             prop_assert!(mentions(&message).iter().all(|it| !it.path.is_empty() && message.contains(it.path)));
         }
     }

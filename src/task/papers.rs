@@ -99,6 +99,12 @@ pub async fn create_memory(project: &Path, tools: &Tools, request: &str) -> anyh
     Ok(path)
 }
 
+/// So that a later resume knows what else the user has asked for, whatever the agent writes down.
+pub async fn add_request(tools: &Tools, memory: &str, request: &str) -> anyhow::Result<()> {
+    let before = read(tools, memory).await?.unwrap_or_default();
+    put(tools, memory, format!("{}\n\n# The user added\n\n{request}\n", before.trim_end()).as_bytes()).await
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

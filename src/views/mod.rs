@@ -6,4 +6,5 @@ pub mod log;
 pub mod notify;
 pub mod report;
 pub mod status;
+pub mod stderr;
 pub mod telemetry;

@@ -37,7 +37,7 @@ pub fn reader(notify: Notify, project: String, tracker: TaskTracker) -> impl FnM
                 .await
                 .context("it took too long")
                 .and_then(|(run, post)| run.and(post));
-            results.unwrap_or_else(|error| crate::cli::complain(&format!("`notify` failed: {error:#}")));
+            results.unwrap_or_else(|error| crate::views::stderr::complain(&format!("`notify` failed: {error:#}")));
         });
     }
 }

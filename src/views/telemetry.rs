@@ -83,7 +83,7 @@ impl Telemetry {
     pub async fn finish(self) {
         let sent = tokio::task::spawn_blocking(move || self.traces.shutdown().and(self.metrics.shutdown())).await;
         if !sent.is_ok_and(|sent| sent.is_ok()) {
-            crate::cli::complain("telemetry could not be sent: check OTEL_EXPORTER_OTLP_ENDPOINT");
+            crate::views::stderr::complain("telemetry could not be sent: check OTEL_EXPORTER_OTLP_ENDPOINT");
         }
     }
 }

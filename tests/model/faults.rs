@@ -164,8 +164,8 @@ async fn broken_streams_are_retried_and_their_calls_never_surface() {
         let reply = log.ask(&mut begin(&open(spec, &server, &[("HARNESS_IDLE_SECONDS", "0.3")]))).await.unwrap();
         assert_eq!(Vec::from_iter(reply.calls.into_iter().map(|call| call.input)), [Ok(json!({"command": "ls"}))]);
         assert_eq!(log.waits()[1].0, "the reply stalled");
-        // Chat completions report usage only at the end.
-        assert_eq!(log.bills().len(), if spec == DEFAULT_MODEL { 3 } else { 1 });
+        let bills = log.bills();
+        assert!(bills.len() == 3 && bills.iter().all(|bill| bill.prompt() > 0 && bill.output > 1), "{bills:?}");
     }
 }
 

@@ -93,3 +93,13 @@ fn a_missing_grant_blocks_one_feature_until_the_policy_changes() {
     it.policy(json!({ "rules": [rule, { "write": ["."] }], "hosts": hosts }));
     it.run(&[]).ends(0, "2 of 2");
 }
+
+#[test]
+fn a_run_that_passes_nothing_stops_by_itself_and_can_be_resumed() {
+    let mut it = planned(6);
+    let server = it.serve(|_| Answer::text("I give up."));
+    it.run(&[]).ends(1, "15 sessions in a row passed no feature");
+    assert_eq!(server.request_count(), 15);
+    let _server = it.serve(|request| dutiful(request, 6));
+    it.run(&[]).ends(4, "1 of 6");
+}

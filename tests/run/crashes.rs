@@ -1,6 +1,7 @@
 //! Being killed, and losing cells.
 
 use crate::*;
+use rustix::process::Signal;
 use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 
@@ -20,10 +21,7 @@ fn kill_at_random(workers: &str, count: usize, usual_kills: usize) {
             let args = ["run", "--policy", &it.policy_path(), "--no-review", "--workers", workers];
             let mut child = it.command(program(), &args).process_group(0).spawn().expect("it starts");
             std::thread::sleep(duration.mul_f64(random.f64()));
-            let _ = rustix::process::kill_process_group(
-                rustix::process::Pid::from_child(&child),
-                rustix::process::Signal::KILL,
-            );
+            let _ = rustix::process::kill_process_group(rustix::process::Pid::from_child(&child), Signal::KILL);
             child.wait().expect("it ends");
             eventually("no cell runs", || {
                 it.containers().iter().all(|container| container["State"]["Running"] != true)
@@ -79,8 +77,11 @@ fn a_landing_that_was_cut_off_is_mended() {
     let _server = it.serve(|request| dutiful(request, 1));
     it.run(&["--branch", "harness-main"]).ok();
     // As a power cut leaves it: the journal, git's lock, and a file that is half written.
-    let store = it.state.join("projects").read_dir().unwrap().next().unwrap().unwrap().path();
+    let store = it.store();
     std::fs::write(store.join("landing"), it.git(&["rev-parse", "harness-main"])).unwrap();
+    let mut ledger: Value = serde_json::from_str(&it.stored("run.json")).unwrap();
+    ledger["waiting"] = Value::Null;
+    std::fs::write(store.join("run.json"), ledger.to_string()).unwrap();
     it.write(".git/index.lock", "");
     it.write("feature_list.json", &it.git(&["show", "harness-main:feature_list.json"])[..40]);
     it.write("f1", "o");
@@ -107,9 +108,51 @@ fn state_from_a_newer_harness_is_left_alone() {
     let mut it = planned(2);
     let _server = it.serve(|request| dutiful(request, 2));
     it.run(&["--max-iterations", "1"]).ok();
-    let store = it.state.join("projects").read_dir().unwrap().next().unwrap().unwrap().path();
+    let store = it.store();
     std::fs::write(store.join("run.json"), r#"{"version": 2}"#).unwrap();
     it.run(&[]).ends(1, "written by a newer harness");
     std::fs::remove_dir_all(&it.state).unwrap();
     it.run(&["--max-iterations", "1"]).ends(0, "2 of 2");
+}
+
+#[test]
+fn one_ctrl_c_ends_every_worker_with_its_files_kept_and_a_second_does_not_wait() {
+    let mut it = planned(3);
+    let server = it.serve(|request| match (feature_of(request).unwrap(), request.turn()) {
+        (id, 0) => Answer::calls(vec![write(&format!("f{id}"), "ok")]),
+        _ => Answer::stall(),
+    });
+    let child = it.start_run(&["--workers", "3"]);
+    eventually("each has had a turn", || server.request_count() == 6);
+    signal(&child, Signal::INT);
+    Ran::of(child).ends(130, "interrupted");
+
+    // The gate finishes what it has begun, and this app's start keeps it waiting.
+    let server = it.serve(|request| {
+        once(request, vec![pass(feature_of(request).unwrap()), write("init.sh", "#!/bin/sh\nexec sleep 901")])
+    });
+    let mut child = it.start_run(&[]);
+    eventually("the gate waits", || server.request_count() == 2 && it.stored("run.json").contains(r#""stage":"gate""#));
+    signal(&child, Signal::INT);
+    while !first_line(&mut child).contains("Ctrl-C again") {}
+    signal(&child, Signal::INT);
+    assert!(!Ran::of(child).ends(130, "").all().contains("The report"));
+    eventually("no cell runs", || it.containers().iter().all(|cell| cell["State"]["Running"] != true));
+    assert!(results(&server)[0].contains("pass"), "{:?}", results(&server));
+}
+
+#[test]
+fn killing_one_run_leaves_another_projects_alone() {
+    let (mut one, mut other) = (planned(1), planned(1));
+    let wait = exec(&["sh", "-c", "until [ -e f1 ]; do sleep 0.05; done"]);
+    let servers =
+        (one.serve(|_| Answer::stall()), other.serve(move |request| once(request, vec![wait.clone(), pass(1)])));
+    let (mut doomed, spared) = (one.start_run(&[]), other.start_run(&[]));
+    eventually("both are at work", || servers.0.request_count() == 1 && other.stored("audit.jsonl").contains("until"));
+    doomed.kill().and_then(|()| doomed.wait()).unwrap();
+    let _server = one.serve(|request| dutiful(request, 1));
+    one.run(&[]).ends(0, "1 of 1");
+    eventually("its cells go", || one.containers().is_empty());
+    std::fs::write(other.store().join("workers/0/f1"), "ok").unwrap();
+    assert!(!Ran::of(spared).ends(0, "1 of 1").all().contains("lost"));
 }

@@ -115,11 +115,7 @@ fn two_hundred_features_finish_though_a_tenth_of_the_requests_fail() {
     std::thread::spawn(move || std::io::copy(&mut output, &mut std::io::sink()));
     let memory_at = |feature: usize| {
         (1..=feature).for_each(|id| eventually("the next feature lands", || it.has(&format!("f{id}"))));
-        let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
-        status
-            .lines()
-            .find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next()?.parse::<u64>().ok())
-            .unwrap()
+        memory_kb(child.id(), "RssAnon")
     };
     let (early, late) = (memory_at(40), memory_at(195));
     Ran::of(child).ok();

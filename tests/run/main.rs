@@ -9,6 +9,7 @@ mod faults;
 mod fixture;
 mod gate;
 mod landing;
+mod machine;
 mod main_job;
 #[path = "../support/mcp.rs"]
 mod mcp;

@@ -121,13 +121,34 @@ fn a_script_and_the_users_prompts_need_no_key() {
 }
 
 #[test]
-fn an_image_without_git_is_named_as_such() {
+fn a_minimal_image_is_enough_and_a_missing_program_is_named() {
     let mut it = planned(1);
-    it.write("../Dockerfile", "FROM scratch\nCOPY policy.json /\nENV PATH=/bin");
-    it.policy(json!({ "default": "allow", "dockerfile": "Dockerfile" }));
     let server = it.serve(|request| dutiful(request, 1));
-    it.run(&[]).ends(1, "is not on the image's PATH");
+    let ours = it.harness(&["image"]).ok().trim().replace("sha256:", "");
+    let image_with = |programs: &str| {
+        let gather = format!("cp -L --parents {programs} $(ldd {programs} | grep -o '/[^ ]*lib[^ ]*') /least");
+        let dockerfile =
+            format!("FROM {ours}\nRUN mkdir /least && {gather}\nFROM scratch\nCOPY --from=0 /least /\nENV PATH=/bin");
+        it.write("../Dockerfile", dockerfile);
+    };
+    it.policy(json!({ "rules": [{ "write": ["."] }], "dockerfile": "Dockerfile" }));
+    image_with("/bin/sh /bin/rm /bin/find /bin/grep");
+    it.run(&[]).ends(1, "`git` is not on the image's PATH");
     assert_eq!(server.request_count(), 0);
+    image_with("/bin/sh /bin/rm /bin/find /bin/grep /bin/git");
+    it.run(&[]).ends(0, "1 of 1");
+}
+
+#[test]
+fn an_agent_cannot_break_the_feature_list() {
+    let mut it = planned(2);
+    let _server = it.serve(|request| {
+        let damage = ["[{", "[]"][feature_of(request).unwrap() - 1];
+        let overwrite = exec(&["node", "-e", &format!("fs.writeFileSync('feature_list.json', '{damage}')")]);
+        once(request, [vec![overwrite], build(feature_of(request).unwrap())].concat())
+    });
+    it.run(&[]).ends(0, "2 of 2");
+    assert!(it.stored("events.jsonl").contains("held_back") && it.passes() == [true, true]);
 }
 
 #[test]

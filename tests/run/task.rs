@@ -32,8 +32,11 @@ fn a_task_has_approvals_follow_ups_and_a_memory_to_resume_from() {
         assert!(history.contains(text), "{text}");
     }
     assert!(!history.contains(DUMMY) && !history.contains(r"1\tone"));
+    it.harness(&["task", "--model", "script:missing.json", "Another"]).ends(1, "missing.json");
     it.harness(&["task", "--resume"]).ends(0, "Going on.").ends(0, "policy.json");
-    assert_eq!(tag(&server.requests()[3].first_message(), "memory"), Some("Half done."));
+    assert_eq!(tag(&server.requests()[3].first_message(), "memory"), Some("Half done.\n\n# The user added\n\nThanks."));
+    it.harness(&["task", "--policy", "readonly", "Another"]).ends(0, "policy: readonly");
+    it.harness(&["task", "--resume=1"]).ends(0, "policy.json");
 }
 
 #[test]

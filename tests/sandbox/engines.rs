@@ -146,3 +146,17 @@ fn explain_names_the_rule_and_its_grants() {
     assert_eq!(json!([shell["rule"], shell["write"], shell["net"]]), json!(["default", [], []]));
     assert!(it.harness(&["policy", "schema"]).ok().contains("\"max_approvals\""));
 }
+
+#[test]
+fn a_cell_needs_no_socket_of_the_hosts_and_the_one_that_it_gets_leads_nowhere() {
+    let web = Web::saying("hello");
+    let (grant, url) = (format!("localhost:{}", web.port), format!("http://localhost:{}/", web.port));
+    let connect = "import socket; socket.socket(socket.AF_UNIX).connect('/.harness/lane')";
+    let mut it = Fixture::new();
+    it.exec(&[], &["python3", "-c", connect]).fails("Connection refused");
+    it.set("HARNESS_ATTACH_ONLY", "1");
+    it.exec(&[], &["python3", "-c", connect]).fails("No such file");
+    assert_eq!(it.exec(&["--allow-net", &grant], &["curl", "-fsS", &url]).ok(), "hello");
+    let data = vec![b'x'; 8 << 20];
+    assert!(it.fed(&["exec", "--policy", &it.policy_path(), "--", "cat"], &data).ok().as_bytes() == data);
+}

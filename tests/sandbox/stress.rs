@@ -67,3 +67,18 @@ fn a_lost_cell_is_reported_and_replaced() {
     it.sh(WRITE, "true").ok();
     it.sh(&[], "true").ok();
 }
+
+#[test]
+fn a_guest_that_sends_nonsense_is_cut_off() {
+    let it = Fixture::new();
+    it.exec(&[], &["true"]).ok();
+    it.harness(&["stop"]).ok();
+    let mut shared = it.state.join("shared").read_dir().unwrap().flatten().map(|entry| entry.path());
+    let guest = shared.find(|path| path.to_string_lossy().contains("/guest-")).unwrap();
+    std::fs::write(&guest, "#!/bin/sh\nexec yes").unwrap();
+    it.exec(&[], &["true"]).ends(125, "broken frame");
+    it.harness(&["stop"]).ok();
+    assert!(it.containers().is_empty());
+    std::fs::remove_file(guest).unwrap();
+    it.exec(&[], &["true"]).ok();
+}

@@ -100,3 +100,21 @@ fn a_service_lives_with_its_daemons_until_it_is_stopped() {
         "ended with exit 1",
     );
 }
+
+#[test]
+fn the_official_sdks_client_lists_and_calls_the_tools() {
+    let it = Fixture::new();
+    it.write("package.json", "{}");
+    it.write("client.mjs", include_str!("../fixtures/mcp-client.mjs"));
+    it.built_in_policy("web");
+    it.exec(&[], &["npm", "install", "@modelcontextprotocol/sdk"]).ok();
+    it.policy(json!({ "default": "allow", "rules": [{ "tool": "write_file", "write": ["."], "action": "ask" }] }));
+    let args = ["client.mjs", &program().display().to_string(), "mcp", "--policy", &it.policy_path()];
+    let said = Ran::of(it.command("node", &args).spawn().unwrap()).ok();
+    let said: serde_json::Value = serde_json::from_str(&said).unwrap();
+    assert_eq!(
+        said["tools"],
+        json!(["browser", "edit_file", "exec", "glob", "grep", "read_file", "service", "write_file"])
+    );
+    assert_eq!((&said["echoed"], &said["asked"], it.read("note")), (&json!("hi\n[exit 0]"), &json!(1), "yes".into()));
+}

@@ -89,7 +89,34 @@ fn a_published_port_is_on_the_hosts_loopback_alone() {
     let (mut stream, mut answer) = (std::net::TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
     stream.write_all(b"GET / HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut answer)).unwrap();
     assert!(answer.ends_with("hello") && std::net::TcpStream::connect(("127.0.0.2", port)).is_err());
+    let web = Web::saying("no");
+    it.exec(&["--publish", &format!("{}:3001", free_port())], &["curl", "-sS", &format!("localhost:{}", web.port)])
+        .fails("connect");
+    assert_eq!(web.connections(), 0);
     signal(&child, Signal::TERM);
     Ran::of(child).ends(143, "");
     eventually("the port closes", || std::net::TcpStream::connect(("127.0.0.1", port)).is_err());
+}
+
+#[test]
+fn a_gigabyte_passes_through_whole_in_flat_memory() {
+    let it = Fixture::new();
+    let mut child = it.start_exec(&[], &["cat"]);
+    let block: Vec<u8> = (0..1 << 20).map(|at: u32| (at % 251) as u8).collect();
+    let numbered = move |number: u32| [&number.to_le_bytes(), &block[4..]].concat();
+    let (mut stdin, sent) = (child.stdin.take().unwrap(), numbered.clone());
+    let feeder =
+        std::thread::spawn(move || (0..1024).try_for_each(|number| stdin.write_all(&sent(number))).map(|()| stdin));
+    let (mut received, mut peaks) = (vec![0; 1 << 20], Vec::new());
+    for number in 0..1024 {
+        child.stdout.as_mut().unwrap().read_exact(&mut received).unwrap();
+        assert!(received == numbered(number), "megabyte {number}");
+        if number == 16 || number == 1023 {
+            let server = it.containers()[0]["Config"]["Labels"]["harness.pid"].as_str().unwrap().parse().unwrap();
+            peaks.push(memory_kb(child.id(), "VmHWM") + memory_kb(server, "VmHWM"));
+        }
+    }
+    drop(feeder.join());
+    assert_eq!(Ran::of(child).ok(), "");
+    assert!(peaks[1] < peaks[0] + 8000, "{peaks:?}");
 }

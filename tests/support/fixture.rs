@@ -164,6 +164,11 @@ impl Fixture {
         self.git(&["commit", "-qm", "Work by the user", "--allow-empty"]);
     }
 
+    /// The project's part of the state folder.
+    pub fn store(&self) -> PathBuf {
+        self.state.join("projects").read_dir().expect("a run").flatten().next().expect("a project").path()
+    }
+
     /// The text of the files in the project's state folder whose names end so.
     pub fn stored(&self, ending: &str) -> String {
         let entries = ignore::WalkBuilder::new(&self.state).standard_filters(false).build().flatten();
@@ -253,4 +258,11 @@ pub fn free_port() -> u16 {
 pub fn first_line(child: &mut Child) -> String {
     let bytes = std::io::Read::bytes(std::io::BufReader::with_capacity(1, child.stdout.as_mut().expect("its output")));
     bytes.map_while(Result::ok).take_while(|byte| *byte != b'\n').map(char::from).collect()
+}
+
+/// A field of the process's status, such as `VmHWM`.
+pub fn memory_kb(pid: u32, field: &str) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).expect("it runs");
+    let value = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse().ok());
+    value.expect("that field")
 }

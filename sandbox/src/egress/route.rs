@@ -107,6 +107,25 @@ mod tests {
     use super::*;
 
     #[test]
+    fn only_a_name_that_is_spelt_out_may_lead_to_a_private_address() {
+        for (grant, reach) in [("*", Reach::Public), ("*.api.test", Reach::Public), ("a.api.test", Reach::Private)] {
+            let routes = [Route { to: grant.parse().unwrap(), requests: None }];
+            let passage = Passage::find(&routes, Target::Name("a.api.test".parse().unwrap()), 443).unwrap();
+            assert_eq!(passage.to.reach, reach, "{grant}");
+        }
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn a_plain_path_stays_where_its_text_says(path in r"(/|\.|%2[eEfF5]|%5c|%00|;|\\|a|\PC){0,12}") {
+            if let Some(path) = plain(&format!("/v1/{path}")) {
+                proptest::prop_assert!(crate::policy::normalize(path.as_ref()).starts_with("/v1") && !path.contains('%'));
+            }
+        }
+    }
+
+    #[test]
     fn a_path_cannot_be_spelt_past_its_filter() {
         let paths = vec![PathGlob::try_from("/v1/**".to_owned()).unwrap()];
         let requests = Some(Requests { methods: vec![Method::GET], paths, ..Requests::default() });

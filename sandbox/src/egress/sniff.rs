@@ -72,8 +72,30 @@ mod tests {
         }
     }
 
+    fn hello() -> Vec<u8> {
+        let config = rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(rustls::RootCertStore::empty());
+        let name = "pkg.test".try_into().unwrap();
+        let (mut client, mut bytes) =
+            (rustls::ClientConnection::new(config.with_no_client_auth().into(), name).unwrap(), Vec::new());
+        client.write_tls(&mut bytes).unwrap();
+        bytes
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
+        #[test]
+        fn a_hello_is_judged_only_when_whole_and_is_never_taken_for_another_protocol(at: prop::sample::Index, byte: u8) {
+            let mut hello = hello();
+            let at = 2 + at.index(hello.len() - 2);
+            prop_assert_eq!(classify(&hello), Some(Opening::Tls { server_name: Some("pkg.test".into()) }));
+            prop_assert_eq!(classify(&hello[..at]), None);
+            hello[at] = byte;
+            prop_assert!(!matches!(classify(&hello), Some(Opening::Http | Opening::Other)));
+        }
+
         #[test]
         fn a_verdict_never_changes_with_more_bytes(start in "[\\x16\\x03GET /HTP\r\n]{0,24}", more: Vec<u8>) {
             if let Some(verdict) = classify(start.as_bytes()) {

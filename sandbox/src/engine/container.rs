@@ -1,5 +1,6 @@
 //! Starts one locked-down container, and returns the stream to its first process.
 
+use super::lane::Lane;
 use super::{Engine, EngineError, api, sweep};
 use crate::link::{Incoming, Link, Side};
 use crate::policy::Limits;
@@ -11,10 +12,15 @@ use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// Chromium passes its frames through shared memory.
 const SHARED_MEMORY: i64 = 256 << 20;
 const MAX_COMPLAINT: usize = 2000;
+/// For the guest to take the lane, or to speak on the attach stream.
+const CHOICE_PATIENCE: Duration = Duration::from_secs(60);
+/// For a guest to exit once its link has closed. One that is stuck is then removed.
+const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mount {
@@ -38,6 +44,8 @@ pub struct Spec {
     pub limits: Limits,
     /// For the helper that adds routes to its neighbour's network.
     pub may_route: bool,
+    /// A private folder in which a socket for the guest may be made.
+    pub lanes: Option<PathBuf>,
 }
 
 /// The container ends, and removes itself, when this is dropped.
@@ -55,18 +63,26 @@ impl Container {
 }
 
 impl Engine {
-    pub(crate) async fn start(&self, spec: Spec) -> Result<(Container, Incoming), EngineError> {
+    pub(crate) async fn start(&self, mut spec: Spec) -> Result<(Container, Incoming), EngineError> {
+        // A socket does not cross into a virtual machine, and not every file system can hold one.
+        let lane = spec.lanes.as_ref().filter(|_| self.facts.is_native).and_then(|folder| Lane::open(folder).ok());
+        spec.mounts.extend(lane.as_ref().map(Lane::mount));
         let body = self.body(&spec);
         let created = self.docker.create_container(None::<CreateContainerOptions>, body).await;
         let id = created.map_err(api("create a container"))?.id;
-        let started = self.attach_and_start(&id, &spec.limits).await;
+        let started = self.attach_and_start(&id, &spec.limits, lane).await;
         if started.is_err() {
             self.remove(&id).await;
         }
         started
     }
 
-    async fn attach_and_start(&self, id: &str, limits: &Limits) -> Result<(Container, Incoming), EngineError> {
+    async fn attach_and_start(
+        &self,
+        id: &str,
+        limits: &Limits,
+        lane: Option<Lane>,
+    ) -> Result<(Container, Incoming), EngineError> {
         let options =
             AttachContainerOptions { stdin: true, stdout: true, stderr: true, stream: true, ..Default::default() };
         let attached = self.docker.attach_container(id, Some(options)).await.map_err(api("attach to a container"))?;
@@ -84,8 +100,28 @@ impl Engine {
                 other => Some(other.into_bytes()),
             })
         });
-        let (link, incoming) = Link::new(Side::Host, frames.boxed(), attached.input);
-        self.verify(id, limits).await?;
+        let mut frames = Box::pin(frames.peekable());
+        let choice = async {
+            tokio::select! { biased; socket = lane?.accept() => socket.ok(), _ = frames.as_mut().peek() => None }
+        };
+        let (socket, verified) = tokio::join!(tokio::time::timeout(CHOICE_PATIENCE, choice), self.verify(id, limits));
+        verified?;
+        let (link, incoming) = match socket.ok().flatten() {
+            Some(socket) => {
+                // What is left on the attach stream is the guest's complaint.
+                tokio::spawn(async move {
+                    (frames.take_while(|it| future::ready(it.is_ok())).count().await, attached.input)
+                });
+                Link::over(Side::Host, socket)
+            }
+            None => Link::new(Side::Host, frames, attached.input),
+        };
+        let (engine, closed, straggler) = (self.clone(), link.closed(), id.to_owned());
+        tokio::spawn(async move {
+            closed.await;
+            tokio::time::sleep(EXIT_PATIENCE).await;
+            engine.remove(&straggler).await;
+        });
         Ok((Container { id: id.into(), link, complaint }, incoming))
     }
 
@@ -167,7 +203,7 @@ impl Engine {
         if self.docker.remove_container(id, Some(options)).await.is_err_and(|error| !super::is_missing(&error)) {
             let removed = bollard::query_parameters::WaitContainerOptions { condition: "removed".into() };
             let mut wait = self.docker.wait_container(id, Some(removed));
-            let _ = tokio::time::timeout(std::time::Duration::from_secs(5), wait.next()).await;
+            let _ = tokio::time::timeout(Duration::from_secs(5), wait.next()).await;
         }
     }
 

@@ -1,7 +1,7 @@
 //! A build context: a Dockerfile and the files that it copies, and nothing else from its folder.
 
 use super::EngineError;
-use crate::policy::normalize;
+use crate::policy::{PathGlob, normalize};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -48,9 +48,9 @@ impl Context {
                 return Err(io::Error::other(format!("it copies `{source}`, the whole folder, {advice}")));
             }
             let (parent, name) = (folder.join(path.parent().unwrap_or(&path)), path.file_name().unwrap_or_default());
-            let glob = globset::Glob::new(&name.to_string_lossy()).map_err(io::Error::other)?.compile_matcher();
+            let glob = PathGlob::try_from(name.to_string_lossy().into_owned()).map_err(io::Error::other)?;
             let entries = parent.read_dir().into_iter().flatten().flatten();
-            sources.extend(entries.filter(|entry| glob.is_match(entry.file_name())).map(|entry| entry.path()));
+            sources.extend(entries.filter(|entry| glob.matches(entry.file_name())).map(|entry| entry.path()));
         }
         sources[1..].sort();
         Ok(sources)

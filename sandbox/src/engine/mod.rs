@@ -5,6 +5,7 @@ mod container;
 mod context;
 mod guest;
 mod image;
+mod lane;
 mod sweep;
 
 pub(crate) use container::{Container, Mount, Spec};

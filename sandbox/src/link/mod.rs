@@ -116,6 +116,11 @@ impl Link {
         self.0.closed.clone().cancelled_owned()
     }
 
+    /// `None` if the link closes first.
+    pub async fn while_open<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.0.closed.run_until_cancelled(work).await
+    }
+
     /// Why the link broke, if it did not just end.
     pub fn fault(&self) -> Option<String> {
         self.0.state.lock().fault.clone()

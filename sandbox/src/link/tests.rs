@@ -57,7 +57,32 @@ proptest! {
     }
 
     #[test]
-    fn noise_decodes_only_to_what_encodes_to_it(tag in 0u8..8, rest in prop::collection::vec(prop_oneof![0u8..3, any::<u8>()], 0..12)) {
+    fn frames_fare_the_same_however_they_are_split(
+        frames in prop::collection::vec((0..6u32, 0..8u8, prop::collection::vec(any::<u8>(), 0..6)), 0..12),
+        size in 1..40usize,
+    ) {
+        let raw = |(stream, kind, payload): &(u32, u8, Vec<u8>)| {
+            let mut bytes = frame(*stream, Kind::Open, payload);
+            bytes[4] = *kind;
+            bytes
+        };
+        let bytes: Vec<u8> = frames.iter().flat_map(raw).collect();
+        let outcome = async |size: usize| {
+            let pieces: Vec<_> = bytes.chunks(size).map(|piece| Ok(Bytes::copy_from_slice(piece))).collect();
+            let (link, _incoming) = Link::new(Side::Host, futures_util::stream::iter(pieces), tokio::io::sink());
+            let (mut stream, mut items) = (link.open(b""), Vec::new());
+            link.closed().await;
+            while let Some(item) = stream.next().await {
+                items.push(item);
+            }
+            (items, link.fault())
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        prop_assert_eq!(runtime.block_on(outcome(size)), runtime.block_on(outcome(usize::MAX)));
+    }
+
+    #[test]
+    fn noise_decodes_only_to_what_encodes_to_it(tag in 0u8..8, rest in prop::collection::vec(prop_oneof![0u8..3, any::<u8>()], 0..40)) {
         let bytes = [vec![tag], rest].concat();
         prop_assert!(Note::decode(&bytes).is_none_or(|note| note.encode() == bytes));
         prop_assert!(Request::decode(&bytes).is_none_or(|request| request.encode() == bytes));

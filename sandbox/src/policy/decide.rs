@@ -124,12 +124,7 @@ impl Permit {
 impl Question {
     /// What would run.
     pub fn subject(&self) -> Subject<'_> {
-        Subject {
-            call: &self.permit.call,
-            rule: &self.permit.rule,
-            grants: &self.permit.grants,
-            powers: self.permit.powers(),
-        }
+        Subject { call: &self.permit.call, rule: &self.permit.rule, powers: self.permit.powers() }
     }
 
     pub fn approve(self) -> Permit {
@@ -140,7 +135,6 @@ impl Question {
 pub struct Subject<'a> {
     pub call: &'a Call,
     pub rule: &'a RuleName,
-    pub grants: &'a Grants,
     pub powers: String,
 }
 

@@ -201,6 +201,8 @@ pub struct Limits {
     pub cpus: f64,
     /// The size of `/tmp`, and of each cell's home folder.
     pub tmp_mb: NonZeroU32,
+    /// A call that may write is stopped when the disk has less than this free, and half of what it had. 0 lifts the limit.
+    pub free_disk_mb: u32,
     /// How long an agent's call may take when it sets no timeout.
     pub timeout_s: NonZeroU32,
     /// How much of a call's output an agent is shown: its start and its end.
@@ -216,6 +218,8 @@ impl Default for Limits {
             processes: 2048,
             cpus: 0.0,
             tmp_mb: positive(2048),
+            // Enough for the host to go on saving its files.
+            free_disk_mb: 256,
             // A large install, with a native module to compile.
             timeout_s: positive(600),
             // About 8,000 tokens.

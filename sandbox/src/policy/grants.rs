@@ -43,7 +43,6 @@ impl Grants {
     pub(super) fn add(&mut self, other: &Grants) {
         self.write.extend(other.write.iter().cloned());
         self.net.extend(other.net.iter().cloned());
-        self.ports.extend(&other.ports);
     }
 }
 

@@ -1,7 +1,7 @@
 //! Patterns for words and for paths.
 
 use super::shapes::TextOr;
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{Glob, GlobBuilder, GlobSet};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use regex::Regex;
 use schemars::JsonSchema;
@@ -64,25 +64,26 @@ impl std::fmt::Display for Pattern {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
-pub struct PathGlob(GlobMatcher);
+pub struct PathGlob(Glob, GlobSet);
 
 impl TryFrom<String> for PathGlob {
     type Error = String;
     fn try_from(text: String) -> Result<PathGlob, String> {
         let glob = GlobBuilder::new(text.trim_start_matches("./")).literal_separator(true).build();
-        glob.map(|glob| PathGlob(glob.compile_matcher())).map_err(|error| error.to_string())
+        // As a set, since a lone glob panics when it is nested too deeply to compile.
+        glob.and_then(|glob| Ok(PathGlob(glob.clone(), GlobSet::new([glob])?))).map_err(|error| error.to_string())
     }
 }
 
 impl PathGlob {
     pub fn matches(&self, path: impl AsRef<Path>) -> bool {
-        self.0.is_match(path)
+        self.1.is_match(path)
     }
 }
 
 impl PartialEq for PathGlob {
     fn eq(&self, other: &PathGlob) -> bool {
-        self.0.glob() == other.0.glob()
+        self.0 == other.0
     }
 }
 
@@ -90,13 +91,13 @@ impl Eq for PathGlob {}
 
 impl std::hash::Hash for PathGlob {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.0.glob().hash(state);
+        self.0.hash(state);
     }
 }
 
 impl std::fmt::Display for PathGlob {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.0.glob().fmt(out)
+        self.0.fmt(out)
     }
 }
 

@@ -158,6 +158,29 @@ proptest! {
     }
 
     #[test]
+    fn any_destination_is_refused_or_reads_back(text in r"(\PC|[*.:/@%\[\]\x00-\x1f]|::1|localhost|xn--|[0-9]{1,4}){0,8}") {
+        if let Ok(endpoint) = text.parse::<Endpoint>() {
+            prop_assert!(endpoint.to_string().bytes().all(|byte| byte.is_ascii_graphic()));
+            prop_assert_eq!(endpoint.to_string().parse::<Endpoint>(), Ok(endpoint));
+        }
+    }
+
+    #[test]
+    fn any_path_pattern_is_refused_or_can_be_matched(
+        text in r"([*?/{},!\[\]\\.-]|\PC){0,10}",
+        depth in prop_oneof![Just(0usize), 80..100usize],
+        path in "[a-z]{1,3}(/[a-z]{1,3}){0,2}",
+    ) {
+        let text = format!("{}{text}{}", "{a,b".repeat(depth), "}".repeat(depth));
+        if let Ok(glob) = PathGlob::try_from(text.clone()) {
+            prop_assert!(!glob.matches(&path) || text.contains(['*', '?', '[', '{', '\\']) || text.ends_with(&path), "a plain name matched another");
+        }
+        if let Ok(patterns) = FilePatterns::try_from(vec![text]) {
+            prop_assert!(!patterns.covers(path.as_ref(), true) || patterns.covers(&std::path::Path::new(&path).join("inner"), false));
+        }
+    }
+
+    #[test]
     fn a_folder_never_leaves_the_project(text in r"(\.\.|\.|a|/|~){0,8}") {
         if let Ok(folder) = text.parse::<Folder>() {
             prop_assert!(folder.path().components().all(|part| matches!(part, std::path::Component::Normal(_))));

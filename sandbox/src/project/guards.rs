@@ -14,6 +14,8 @@ pub struct Guard {
     pub identity: Option<Identity>,
     /// What is mounted over it.
     pub mask: Option<PathBuf>,
+    /// Its mask shows all but the credentials in it.
+    pub is_redacted: bool,
     pub is_protected: bool,
     /// Where it leads, if it is a link. Nothing can be mounted on one.
     pub link: Option<PathBuf>,
@@ -37,8 +39,12 @@ pub async fn make(findings: &Findings, scope: &Scope, named: &[PathBuf], state: 
     let is_mounted =
         |path: &Path| path.starts_with(&scope.root) || scope.outer_git().is_some_and(|git| path.starts_with(git));
     for path in protected.iter().flat_map(|path| way_to(path)).filter(|path| is_mounted(path) && *path != scope.root) {
-        let guard =
-            Guard { identity: Identity::at(&path), mask: None, is_protected: true, link: path.read_link().ok() };
+        let guard = Guard {
+            identity: Identity::at(&path),
+            is_protected: true,
+            link: path.read_link().ok(),
+            ..Guard::default()
+        };
         guards.insert(path, guard);
     }
     hidden.retain(|(path, _)| is_mounted(path) && *path != scope.root);
@@ -63,6 +69,7 @@ pub async fn make(findings: &Findings, scope: &Scope, named: &[PathBuf], state: 
             let mask = if file.is_dir() { state.empty_folder()? } else { state.share(&shown, 0o444)? };
             let guard = guards.entry(path.clone()).or_default();
             (guard.identity, guard.mask) = (Some(Identity::of(&file)), Some(mask));
+            guard.is_redacted = *hiding == Hiding::GitConfig;
         }
     }
     Ok(guards)

@@ -185,8 +185,7 @@ impl Project {
     pub async fn is_hidden(&self, inner: &Path) -> bool {
         let path = self.source.join(inner);
         let (path, guards) = (path.canonicalize().unwrap_or(path), self.guards().await.unwrap_or_default());
-        path.ancestors()
-            .any(|above| guards.get(above).is_some_and(|guard| guard.mask.is_some() && !above.ends_with("config")))
+        path.ancestors().any(|above| guards.get(above).is_some_and(|guard| guard.mask.is_some() && !guard.is_redacted))
     }
 
     /// Whether this is one of the user's own git-ignored files.

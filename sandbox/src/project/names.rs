@@ -6,7 +6,7 @@ use std::path::Path;
 pub const HELD: &str = ".held-by-harness";
 
 const SECRET_FILES: &str = ".npmrc .pypirc .netrc _netrc .git-credentials .pgpass .htpasswd .dev.vars .yarnrc.yml \
-                            credentials.json credentials.toml id_rsa id_dsa id_ecdsa id_ed25519";
+    credentials.json credentials.toml id_rsa id_dsa id_ecdsa id_ed25519";
 const SECRET_ENDINGS: &str = ".env .pem .key .p8 .p12 .pfx .ppk .jks .keystore .tfvars .tfstate .tfstate.backup";
 const SECRET_FOLDERS: [&str; 5] = [".ssh", ".aws", ".gnupg", ".kube", ".azure"];
 const SAMPLES: [&str; 5] = [".example", ".sample", ".template", ".dist", ".d.ts"];

@@ -6,7 +6,7 @@ use crate::model::ToolSpec;
 use anyhow::bail;
 use futures_util::FutureExt;
 use sandbox::wire::{Io, Life};
-use sandbox::{Call, Output, Permit, Sandbox};
+use sandbox::{Call, Permit, Sandbox};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::sync::Arc;
@@ -36,20 +36,7 @@ pub async fn launch_browser(sandbox: Sandbox) -> anyhow::Result<Pipe> {
     };
     let argv = [program].into_iter().chain(browser::flags());
     let process = sandbox.start(Permit::to_read(Call::exec(argv)), Io::DevTools, Life::Service).await?;
-    let output = Box::new(process.input());
-    let replies = futures_util::stream::unfold(process, async |mut process| {
-        loop {
-            match process.next().await {
-                Output::Stdout(bytes) => return Some((std::io::Result::Ok(bytes), process)),
-                Output::Stderr(_) => {}
-                Output::End(_) => return None,
-            }
-        }
-    });
-    Ok(Pipe {
-        input: Box::new(tokio_util::io::StreamReader::new(Box::pin(futures_util::StreamExt::fuse(replies)))),
-        output,
-    })
+    Ok(Pipe { output: Box::new(process.input()), input: Box::new(process.into_reader(|_, _| true)) })
 }
 
 impl Tools {

@@ -69,7 +69,7 @@ impl Tools {
                 self.output_bytes(),
             )));
         }
-        match tokio::task::spawn_blocking(move || Picture::from_bytes(&bytes)).await.map_err(anyhow::Error::from)? {
+        match Picture::decode(bytes).await {
             Ok(picture) => Ok(Response { pictures: vec![picture], ..Response::ok(path) }),
             Err(why) => refuse(format!("cannot show {path}, which is not text: {why}")),
         }

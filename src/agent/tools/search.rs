@@ -2,6 +2,7 @@
 
 use super::{Attempt, Response, Tools, describe, refuse, spec};
 use crate::model::ToolSpec;
+use sandbox::policy::PathGlob;
 use sandbox::{Call, MAX_FILE_BYTES, Outcome};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -40,18 +41,14 @@ impl Tools {
     pub(super) async fn glob(&self, Glob { pattern, path }: Glob) -> Attempt {
         let pattern = pattern.trim_start_matches("./");
         let whole = if pattern.contains('/') { pattern.to_owned() } else { format!("**/{pattern}") };
-        let matcher = match globset::GlobBuilder::new(&whole).literal_separator(true).build() {
-            Ok(glob) => glob.compile_matcher(),
-            Err(error) => return refuse(error.to_string()),
-        };
+        let matcher = PathGlob::try_from(whole).or_else(refuse)?;
         // ripgrep's own `--glob` would bring ignored files back. Its types match names alone, and so only narrow the list.
         let name =
             pattern.rsplit('/').next().filter(|name| !name.contains([':', '}']) || name.matches('{').count() == 1);
         let (folder, outcome) = self.ripgrep("glob", path, vec!["--files".into()], name, MAX_FILE_BYTES).await?;
         let listing = outcome.stdout.to_string();
         let is_match = |path: &&str| {
-            matcher.is_match(path)
-                || path.strip_prefix(&format!("{folder}/")).is_some_and(|rest| matcher.is_match(rest))
+            matcher.matches(path) || path.strip_prefix(&format!("{folder}/")).is_some_and(|rest| matcher.matches(rest))
         };
         let mut paths: Vec<&str> = listing.lines().filter(is_match).collect();
         paths.sort_unstable();

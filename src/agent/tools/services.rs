@@ -5,7 +5,7 @@ use crate::model::ToolSpec;
 use parking_lot::Mutex;
 use sandbox::link::Sender;
 use sandbox::wire::{Io, Kind, Life};
-use sandbox::{Capture, Output, Permit, Process, Sandbox};
+use sandbox::{Capture, Ending, Output, Permit, Process, Sandbox};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::BTreeMap;
@@ -65,21 +65,25 @@ pub struct Service {
 struct Log {
     unread: Capture,
     limit: usize,
-    exit: Option<i32>,
+    ending: Option<Ending>,
 }
 
 impl Service {
     pub async fn start(sandbox: &Sandbox, permit: Permit) -> Result<Service, sandbox::Error> {
         let process = sandbox.start(permit.clone(), Io::Pipes, Life::Service).await?;
         let limit = sandbox.machine().settings().limits.output_bytes.get() as usize;
-        let log = Arc::new(Mutex::new(Log { unread: Capture::new(limit), limit, exit: None }));
+        let log = Arc::new(Mutex::new(Log { unread: Capture::new(limit), limit, ending: None }));
         let (stop, ended, input) = (CancellationToken::new(), CancellationToken::new(), process.input());
         tokio::spawn(follow(process, log.clone(), stop.clone(), ended.clone().drop_guard()));
         Ok(Service { permit, log, input, _guard: stop.clone().drop_guard(), stop, ended })
     }
 
     pub fn exit(&self) -> Option<i32> {
-        self.log.lock().exit
+        self.log.lock().ending.as_ref().map(|ending| ending.code)
+    }
+
+    pub fn require_cell(&self) -> Result<(), sandbox::Error> {
+        self.log.lock().ending.as_ref().map_or(Ok(()), Ending::require_cell)
     }
 
     pub async fn ended(&self) {
@@ -119,13 +123,10 @@ async fn follow(mut process: Process, log: Arc<Mutex<Log>>, stop: CancellationTo
                 log.unread.push(&bytes);
                 process.take_notes()
             }
-            Output::End(ending) => {
-                log.exit = Some(ending.code);
-                ending.notes
-            }
+            Output::End(ending) => log.ending.insert(ending).notes.clone(),
         };
         notes.iter().for_each(|note| log.unread.push(format!("[harness: {note}]\n").as_bytes()));
-        if log.exit.is_some() {
+        if log.ending.is_some() {
             return;
         }
     }

@@ -190,4 +190,8 @@ impl Reader for MessageReader {
     fn usage(&self) -> Option<Usage> {
         self.usage
     }
+
+    fn kept(&self) -> &Kept {
+        &self.kept
+    }
 }

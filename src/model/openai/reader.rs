@@ -202,4 +202,8 @@ impl Reader for ChunkReader {
     fn usage(&self) -> Option<Usage> {
         self.usage
     }
+
+    fn kept(&self) -> &Kept {
+        &self.kept
+    }
 }

@@ -29,6 +29,7 @@ pub trait Reader: Send {
     /// Fails if the reply is incomplete.
     fn finish(&mut self, ids: CallIds, progress: OnProgress) -> Result<Received, Fault>;
     fn usage(&self) -> Option<Usage>;
+    fn kept(&self) -> &Kept;
 }
 
 #[derive(PartialEq)]
@@ -109,6 +110,10 @@ fn depth(value: &Value) -> usize {
 pub struct Kept(usize);
 
 impl Kept {
+    pub fn bytes(&self) -> usize {
+        self.0
+    }
+
     pub fn add(&mut self, bytes: usize) -> Result<(), Fault> {
         self.0 += bytes;
         if self.0 > bounds::REPLY_BYTES { Err(too_large()) } else { Ok(()) }

@@ -5,7 +5,6 @@ use proptest::{
     collection::vec,
     prelude::*,
     sample::{Index, select},
-    test_runner::RngSeed,
 };
 use serde_json::json;
 
@@ -90,7 +89,7 @@ fn damage(value: &mut Value, path: &[Index], junk: Value) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::seeded())]
 
     #[test]
     fn a_reply_is_the_same_however_its_bytes_are_split(text in texts(), size in 1..200usize) {
@@ -107,6 +106,16 @@ proptest! {
             let bytes = wire(&reply(protocol, &text));
             let end = end.index(bytes.len() - "\r\n: comment\n".len());
             prop_assert_eq!(read(protocol, vec![&bytes[..end]]).unwrap_err().kind, Kind::Transient);
+        }
+    }
+
+    #[test]
+    fn a_stream_with_any_bytes_changed_fails_or_gives_calls_that_can_be_answered(changes in vec(any::<(Index, u8)>(), 1..5)) {
+        for protocol in BOTH {
+            let mut bytes = wire(&reply(protocol, "x"));
+            changes.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
+            let calls = read(protocol, vec![&bytes]).map(|received| received.calls).unwrap_or_default();
+            prop_assert!(calls.iter().all(|call| !call.id.is_empty() && !call.name.is_empty()));
         }
     }
 

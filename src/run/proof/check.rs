@@ -1,9 +1,8 @@
 //! A check: a command that must succeed, or browser steps that must hold.
 
-use crate::agent::tools::{Command, Halt, Tools, describe};
+use crate::agent::tools::{Attempt, Command, Halt, Tools, describe};
 use crate::browser::{Detail, Step, Tab};
 use crate::picture::Picture;
-use sandbox::Cause;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeSet;
@@ -111,7 +110,11 @@ impl Check {
         let unique: String = std::iter::once('u').chain(std::iter::repeat_with(fastrand::lowercase).take(9)).collect();
         let (filled, started) = (serde_json::from_str(&self.0.to_string().replace(UNIQUE, &unique))?, Instant::now());
         let trial = match parse(&filled).map_err(anyhow::Error::msg)? {
-            Kind::Command(command) => run_command(tools, command).await?,
+            Kind::Command(command) => match run_command(tools, command).await {
+                Ok(trial) => trial,
+                Err(Halt::Told(refusal)) => Trial { failure: Some(refusal.text), ..Trial::default() },
+                Err(Halt::Broken(error)) => return Err(error),
+            },
             Kind::Browser(steps) => {
                 let tab = match tab {
                     Some(tab) => {
@@ -132,32 +135,15 @@ impl Check {
     }
 }
 
-async fn run_command(tools: &Tools, command: Command) -> anyhow::Result<Trial> {
-    let failed = |failure: String, output| Trial { failure: Some(failure), output, ..Trial::default() };
-    let permit = match tools.permit_for("exec", &command).await {
-        Ok(permit) => permit,
-        Err(Halt::Told(refusal)) => return Ok(failed(refusal.text, String::new())),
-        Err(Halt::Broken(error)) => return Err(error),
-    };
+async fn run_command(tools: &Tools, command: Command) -> Attempt<Trial> {
+    let permit = tools.permit_for("exec", &command).await?;
     let (shown, seconds) =
         (permit.call().to_string(), command.timeout_s.unwrap_or(COMMAND_PATIENCE_S).clamp(1.0, 3600.0));
     let stdin = command.stdin.unwrap_or_default();
-    let outcome = match tools
-        .sandbox
-        .run(permit, stdin.as_bytes(), Some(Duration::from_secs_f64(seconds)))
-        .await
-        .map_err(Halt::from)
-    {
-        Ok(outcome) => outcome,
-        Err(Halt::Told(refusal)) => return Ok(failed(refusal.text, String::new())),
-        Err(Halt::Broken(error)) => return Err(error),
-    };
-    anyhow::ensure!(outcome.ending.cause != Cause::CellLost, "{}", outcome.text());
-    let output = describe(&outcome).text;
-    Ok(match outcome.ending.code {
-        0 => Trial { output, ..Trial::default() },
-        code => failed(format!("`{shown}` ended with exit {code}"), output),
-    })
+    let outcome = tools.sandbox.run(permit, stdin.as_bytes(), Some(Duration::from_secs_f64(seconds))).await?;
+    outcome.ending.require_cell()?;
+    let failure = (!outcome.is_success()).then(|| format!("`{shown}` ended with exit {}", outcome.ending.code));
+    Ok(Trial { failure, output: describe(&outcome).text, ..Trial::default() })
 }
 
 impl Trial {

@@ -1,8 +1,8 @@
 //! Keeps what `setup` installed between fresh checkouts, by the hash of the files that decided it. It is moved, not
 //! copied, and is thrown away if anything has changed it.
 
-use crate::run::site::Setup;
-use crate::run::store;
+use crate::run::folders;
+use crate::run::setup::Setup;
 use sandbox::state::make_private;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -50,7 +50,7 @@ impl Installed {
             .map(|(index, folder)| (claimed.join(index.to_string()), checkout.join(folder)));
         let is_moved = places
             .all(|(from, to)| !from.exists() || to.parent().is_some_and(is_real) && std::fs::rename(from, to).is_ok());
-        let _ = store::remove(&claimed).await;
+        let _ = folders::remove(&claimed).await;
         Some(Installed {
             key,
             folders: setup.kept.clone(),
@@ -74,7 +74,7 @@ impl Installed {
         let mut entries: Vec<_> = shelf.read_dir()?.flatten().collect();
         entries.sort_by_cached_key(|entry| std::cmp::Reverse(entry.metadata().and_then(|it| it.modified()).ok()));
         for entry in entries.iter().skip(MAX_KEPT) {
-            store::remove(&entry.path()).await?;
+            folders::remove(&entry.path()).await?;
         }
         Ok(())
     }

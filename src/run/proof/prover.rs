@@ -4,9 +4,10 @@ use super::kept::Installed;
 use super::{Check, Trial};
 use crate::agent::tools::Tools;
 use crate::browser::{Detail, Tab};
+use crate::run::app::APP;
 use crate::run::repo::History;
-use crate::run::site::{APP, Site};
-use crate::run::{INIT, store};
+use crate::run::site::Site;
+use crate::run::{INIT, folders};
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Deref, DerefMut};
@@ -14,6 +15,7 @@ use std::path::PathBuf;
 
 /// After this many reds, it is likelier that the app is broken than that the next check will tell more.
 const REDS_AT_ONCE: usize = 4;
+const KILLED: i32 = 128 + 9;
 
 pub struct Prover {
     pub tools: Tools,
@@ -70,7 +72,7 @@ impl Prover {
         if let Some(installed) = self.installed.take() {
             installed.shelve(&site.store.path("kept"), &self.folder).await?;
         }
-        store::wipe(&self.folder).await
+        folders::wipe(&self.folder).await
     }
 
     pub async fn try_check(&self, check: &Check, detail: Detail) -> anyhow::Result<Trial> {
@@ -78,12 +80,18 @@ impl Prover {
         let mut trial = check.run(&self.tools, &mut tab, detail).await?;
         self.tabs.borrow_mut().extend(tab);
         if trial.failure.is_some() {
-            let log =
-                self.tools.services.get(APP).map(|app| (app.state(), app.read())).filter(|(_, log)| !log.is_empty());
+            let app = self.tools.services.get(APP);
+            app.iter().try_for_each(|app| app.require_cell())?;
+            let log = app.map(|app| (app.state(), app.read())).filter(|(_, log)| !log.is_empty());
             let log = log.map(|(state, log)| format!("The app ({state}) wrote:\n{}", crate::text::clip(&log, 3000)));
             trial.output.extend(self.trouble.clone().or(log).map(|about| format!("\n{about}")));
         }
         Ok(trial)
+    }
+
+    /// As the kernel does when a cell runs out of memory, whichever call had used it.
+    pub fn is_app_killed(&self) -> bool {
+        self.tools.services.get(APP).is_some_and(|app| app.exit() == Some(KILLED))
     }
 
     /// Runs the checks side by side, and then each red one alone: they may have got in each other's way.
@@ -178,7 +186,7 @@ impl Provers {
             }
         });
         futures_util::future::join_all(closing).await;
-        let _ = store::remove(&self.folder).await;
+        let _ = folders::remove(&self.folder).await;
     }
 }
 

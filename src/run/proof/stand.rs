@@ -32,7 +32,7 @@ impl Stand {
         sandbox::state::make_private(site.store.folder())?;
         let folder = tempfile::Builder::new().prefix("stand-").tempdir_in(site.store.folder())?;
         let history = History::open(&folder.path().join("work.git"), &origin, site.machine.author()).await?;
-        let list = FeatureList::parse(&history.read(&commit, FEATURE_LIST).await.unwrap_or_default())?;
+        let list = FeatureList::parse(&history.read(&commit, FEATURE_LIST).await?.unwrap_or_default())?;
         Ok(Stand {
             commit,
             list,

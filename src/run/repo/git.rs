@@ -107,6 +107,14 @@ impl Git {
         self.run(args).await.ok()
     }
 
+    /// An object's type and content. Only git's own word makes it `None`, and never a failure to run git.
+    pub async fn object(&self, name: &str) -> anyhow::Result<Option<(String, Vec<u8>)>> {
+        let mut answer = self.bytes(&["cat-file", "--batch=%(objecttype)", "-z"], name.as_bytes()).await?;
+        let content = answer.split_off(answer.iter().position(|byte| *byte == b'\n').map_or(0, |end| end + 1));
+        let kind = String::from_utf8_lossy(&answer).trim_end().to_owned();
+        Ok(content.strip_suffix(b"\n").filter(|_| !kind.contains(' ')).map(|content| (kind, content.into())))
+    }
+
     pub async fn resolve(&self, name: &str) -> Option<String> {
         self.ask(&["rev-parse", "--verify", "--quiet", "--end-of-options", name]).await
     }

@@ -52,8 +52,9 @@ impl History {
     }
 
     /// A file of the project.
-    pub async fn read(&self, commit: &str, path: &str) -> Option<Vec<u8>> {
-        self.git.bytes(&["cat-file", "blob", &format!("{commit}:{}{path}", self.prefix)], &[]).await.ok()
+    pub async fn read(&self, commit: &str, path: &str) -> anyhow::Result<Option<Vec<u8>>> {
+        let object = self.git.object(&format!("{commit}:{}{path}", self.prefix)).await?;
+        Ok(object.filter(|(kind, _)| kind == "blob").map(|(_, content)| content))
     }
 
     /// The tree of the project's own folder.

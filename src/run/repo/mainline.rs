@@ -72,8 +72,8 @@ impl Mainline {
 
     pub async fn good(&self) -> anyhow::Result<Rc<Good>> {
         let list = self.origin.top.join(&self.origin.prefix).join(FEATURE_LIST);
-        // After a switch of branch, the files on disk are not this branch's.
-        let is_here = self.origin.branch().await == self.branch;
+        // After a switch of branch, the files on disk are not this branch's. During a landing, they are half written.
+        let is_here = self.origin.branch().await == self.branch && !self.journal.exists();
         let read =
             |path: &PathBuf, limit| (is_here && path.is_file()).then(|| text::read_bytes(path, limit)).transpose();
         let files = [
@@ -90,9 +90,8 @@ impl Mainline {
             Some(waiting) => self.join(waiting, &users).await?,
             None => users,
         };
-        let list =
-            self.history.read(&commit, FEATURE_LIST).await.map(|bytes| FeatureList::parse(&bytes)).transpose()?;
-        let good = Rc::new(Good { commit, list: list.unwrap_or_default(), imported });
+        let list = FeatureList::parse(&self.history.read(&commit, FEATURE_LIST).await?.unwrap_or_default())?;
+        let good = Rc::new(Good { commit, list, imported });
         self.known.replace(Some((sources, good.clone())));
         Ok(good)
     }
@@ -186,9 +185,23 @@ impl Mainline {
                 return waits(&why);
             }
         }
+        self.forget_landing();
         // It stays if another work tree has it checked out.
         git.ask(&["branch", "--delete", "--force", &self.waiting_branch]).await;
         Ok((branch.clone(), None))
+    }
+
+    /// Finishes a landing that failed halfway. With more work on top, its files would be taken for the user's.
+    pub async fn mend(&self) -> anyhow::Result<()> {
+        if self.journal.exists() && self.origin.tip(&self.waiting_branch).await.is_some() {
+            self.land(&[]).await?;
+        }
+        Ok(())
+    }
+
+    /// For when the user has merged the work themselves, or thrown it away.
+    pub fn forget_landing(&self) {
+        let _ = std::fs::remove_file(&self.journal);
     }
 
     /// Keeps work that will not land where the user can look at it. Returns the ref.

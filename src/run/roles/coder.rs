@@ -49,13 +49,14 @@ pub async fn code(
     let (history, feature) =
         (&run.mainline.history, list.get(id).ok_or_else(|| anyhow::anyhow!("feature {id} is gone"))?);
     let key = feature.key();
-    let (app, [spec_text, guide, notes], log) =
+    let (app, papers, log) =
         tokio::join!(workspace.start(&run.site, history, &work.tip), run.papers(&work.tip), history.log(&work.tip));
+    let [spec_text, guide, notes] = papers?;
     let standing = run.book.read(|ledger| ledger.standings.get(&key).cloned().unwrap_or_default());
     let flaky = standing.flaky.map(|failure| {
         let check = feature.check.as_ref().map(|check| check.as_json().to_string()).unwrap_or_default();
         format!("Its check passed once, and has since failed on code that had landed. Find out whether the app or the check is unreliable, \
-                 mend that, and pass it again.\nThe check: {check}\nThe failure: {failure}")
+            mend that, and pass it again.\nThe check: {check}\nThe failure: {failure}")
     });
     let earlier = [
         flaky,
@@ -87,10 +88,7 @@ pub async fn code(
         title: feature.title(),
         attempt: standing.sessions + 1,
     };
-    let (mut session, _) = run.session(post, &workspace.tools, specs)?;
-    session.allow(
-        run.options.max_feature_cost_usd.map_or(f64::INFINITY, |cap| cap - (standing.cost_usd - standing.forgiven_usd)),
-    );
+    let mut session = run.session(post, &workspace.tools, specs)?;
     let mut coder = Coder { run, workspace, list, key: &key, work, began: Timestamp::now() };
     session.work(vec![Part::Text(run.prompts.message(Prompt::Coding, &facts))], &mut coder).await
 }

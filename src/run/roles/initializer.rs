@@ -55,13 +55,18 @@ pub async fn initialize(run: &Run, workspace: &Workspace, work: &Work, is_resume
         title: "plan the features".into(),
         attempt,
     };
-    let (mut session, _) = run.session(post, &workspace.tools, specs)?;
+    let mut session = run.session(post, &workspace.tools, specs)?;
 
-    let [spec, guide, _] = run.papers(&work.tip).await;
+    let [spec, guide, _] = run.papers(&work.tip).await?;
     let files = history.files(&history.tree(&work.tip).await?).await?;
     let mut paths: Vec<&str> = files.iter().map(|(_, path)| path.as_str()).collect();
     paths.sort_by_key(|path| path.matches('/').count());
-    let more = paths.len().checked_sub(LISTED_FILES).map(|more| format!("\n[and {more} more]")).unwrap_or_default();
+    let more = paths
+        .len()
+        .checked_sub(LISTED_FILES)
+        .filter(|more| *more > 0)
+        .map(|more| format!("\n[and {more} more]"))
+        .unwrap_or_default();
     paths.truncate(LISTED_FILES);
     let earlier = (is_resumed || drafted > 0).then(|| {
         format!("An earlier session began this job. Its files are here, and the list has {drafted} features already; go on from there.")

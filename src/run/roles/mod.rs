@@ -9,12 +9,12 @@ mod reviewer;
 pub use coder::code;
 pub use initializer::initialize;
 
+use super::ledger::Standing;
 use super::{NOTES, Run, SPEC};
 use crate::agent::Session;
 use crate::agent::tools::Tools;
-use crate::events::{Event, Events};
+use crate::events::Event;
 use crate::model::{Opening, Role, ToolSpec};
-use crate::prompts::Prompt;
 use crate::text;
 
 /// The first message stays the same size, however long the notes grow.
@@ -34,30 +34,28 @@ struct Post<'a> {
 }
 
 impl Run {
-    fn session<'a>(
-        &'a self,
-        post: Post,
-        tools: &'a Tools,
-        specs: Vec<ToolSpec>,
-    ) -> anyhow::Result<(Session<'a>, Events)> {
+    fn session<'a>(&'a self, post: Post, tools: &'a Tools, specs: Vec<ToolSpec>) -> anyhow::Result<Session<'a>> {
         let Post { role, worker, feature, key, title, attempt } = post;
         let events = self.events.in_session(self.book.open_session(key)?).about(feature);
         events.emit(Event::SessionStarted { worker, role, title, attempt });
-        let system = self.prompts.message(Prompt::System, &[("policy", &crate::policies::outline(&self.site.policy))]);
-        let opening = Opening { system, tools: specs, role, feature, attempt };
-        Ok((Session::new(self.models.of(role), opening, tools, &self.supervision, events.clone()), events))
+        let opening = Opening { system: self.prompts.system(&self.site.policy), tools: specs, role, feature, attempt };
+        let mut session = Session::new(self.models.of(role), opening, tools, &self.supervision, events);
+        if let Some(cap) = self.options.max_feature_cost_usd.filter(|_| feature.is_some()) {
+            session.allow(cap - self.book.read(|ledger| ledger.standings.get(key).map_or(0.0, Standing::counted_usd)));
+        }
+        Ok(session)
     }
 
-    async fn text_at(&self, commit: &str, path: &str) -> String {
-        let bytes = self.mainline.history.read(commit, path).await.unwrap_or_default();
-        encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n")
+    async fn text_at(&self, commit: &str, path: &str) -> anyhow::Result<String> {
+        let bytes = self.mainline.history.read(commit, path).await?.unwrap_or_default();
+        Ok(encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n"))
     }
 
     /// The spec, the project's own instructions for agents, and the notes.
-    async fn papers(&self, commit: &str) -> [String; 3] {
-        let (spec, notes) = tokio::join!(self.text_at(commit, SPEC), self.text_at(commit, NOTES));
-        let guides = futures_util::future::join_all(GUIDES.map(|name| self.text_at(commit, name))).await;
+    async fn papers(&self, commit: &str) -> anyhow::Result<[String; 3]> {
+        let guides = futures_util::future::try_join_all(GUIDES.map(|name| self.text_at(commit, name)));
+        let (spec, notes, guides) = tokio::try_join!(self.text_at(commit, SPEC), self.text_at(commit, NOTES), guides)?;
         let guide = guides.into_iter().find(|guide| !guide.is_empty()).unwrap_or_default();
-        [spec, text::clip(&guide, GUIDE_BYTES), text::clip(&notes, NOTES_BYTES)]
+        Ok([spec, text::clip(&guide, GUIDE_BYTES), text::clip(&notes, NOTES_BYTES)])
     }
 }

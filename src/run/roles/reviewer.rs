@@ -49,10 +49,10 @@ pub async fn review(
     let key = feature.key();
     let attempt = run.book.read(|ledger| ledger.standings.get(&key).map_or(0, |it| it.sessions)) + 1;
     let post = Post { role: Role::Reviewer, worker, feature: Some(id), key: &key, title: feature.title(), attempt };
-    let (mut session, _) = run.session(post, &prover.tools, specs)?;
+    let mut session = run.session(post, &prover.tools, specs)?;
     let replaced = feature.check.as_ref().filter(|old| *old != check).map(|old| old.as_json().to_string());
     let facts = [
-        ("spec", run.text_at(&run.mainline.good().await?.commit, SPEC).await),
+        ("spec", run.text_at(&run.mainline.good().await?.commit, SPEC).await?),
         ("feature", feature.brief(id)),
         ("check", check.as_json().to_string()),
         ("check_it_replaces", replaced.unwrap_or_default()),

@@ -2,7 +2,7 @@
 
 use crate::events::Event;
 use crate::run::store::Store;
-use crate::views::log::Reader;
+use crate::views::log;
 use jiff::Timestamp;
 use sandbox::Policy;
 use sandbox::audit::{self, Entry};
@@ -30,7 +30,7 @@ impl Facts {
     pub fn gather(store: &Store) -> Facts {
         let (mut facts, mut last, mut spent) =
             (Facts { is_reviewed: true, ..Facts::default() }, None::<Timestamp>, 0.0);
-        for record in Reader::open(store) {
+        for record in log::reader(store) {
             let before = last.replace(record.time).filter(|_| !matches!(record.event, Event::RunStarted { .. }));
             facts.seconds += before.map_or(0.0, |before| record.time.duration_since(before).as_secs_f64().max(0.0));
             match record.event {

@@ -35,7 +35,7 @@ impl Settings {
     pub fn read(registry: Registry, env: &HostEnv) -> Result<Settings, Error> {
         let home = env.home().unwrap_or_default();
         match registry {
-            Registry::Npm => npm(env, home),
+            Registry::Npm => npm(env),
             Registry::Pip => pip(env, home),
             Registry::Cargo => cargo(env, home),
         }
@@ -70,8 +70,8 @@ impl Settings {
     }
 }
 
-fn npm(env: &HostEnv, home: PathBuf) -> Result<Settings, Error> {
-    let file = ini(env.get_any_case("npm_config_userconfig").map_or(home.join(".npmrc"), PathBuf::from));
+fn npm(env: &HostEnv) -> Result<Settings, Error> {
+    let file = ini(env.npmrc().unwrap_or_default());
     let variable = Regex::new(r"\$\{(\w+)\??\}").map_err(|error| Error::Grant(error.to_string()))?;
     let fill = |text: &str| {
         variable.replace_all(text, |name: &Captures| env.get(&name[1]).unwrap_or("").to_owned()).into_owned()
