@@ -19,7 +19,6 @@ pub fn rates() {
     );
     let (image, big, many) =
         (image(&it), format!("http://pkg.test:{port}/big"), format!("http://pkg.test:{port}/[1-1000]"));
-    let fetch = |url: &str| median(3, || drop(it.exec(&[], &["curl", "-fsS", "-o", "/dev/null", url]).ok()));
     let source = format!("head -c {MEGABYTES}M /dev/zero");
     let bare = median(3, || {
         drop(run(
@@ -33,10 +32,30 @@ pub fn rates() {
             ],
         ))
     });
-    row("A 1 GB download", fetch(&big), "the bare attach stream", bare);
-    let direct =
-        median(3, || drop(run(&it, &["curl", "-fsS", "--resolve", &format!("pkg.test:{port}:127.0.0.1"), &many])));
-    row("1,000 short connections", fetch(&many), "no sandbox", direct);
+    let (peers, own) = (peers::Peers::install(), [format!("127.0.0.1:{port}")]);
+    let curl = |flags: &str, url: &str| format!("curl -fsS --no-progress-meter {flags} '{url}' >/dev/null");
+    let at_once = "--parallel --parallel-immediate --parallel-max 15";
+    for (work, flags, url) in [
+        ("A 1 GB download", "", &big),
+        ("1,000 short connections, in turn", "", &many),
+        ("1,000 short connections, 15 at a time", at_once, &many),
+    ] {
+        // sandbox-runtime's variables have curl pass its proxy by for a loopback address.
+        let by_address = curl(&format!("{flags} --noproxy ''"), &url.replace("pkg.test", "127.0.0.1"));
+        let [ours, theirs, direct] = in_turn(
+            3,
+            [
+                &mut || median(1, || drop(it.sh(&[], &curl(flags, url)).ok())),
+                &mut || peers.library(&it, &own, &by_address, 1),
+                &mut || median(1, || drop(run(&it, &["sh", "-c", &by_address]))),
+            ],
+        );
+        row(work, ours, "sandbox-runtime's library", theirs);
+        row(work, ours, "no sandbox", direct);
+        if url == &big {
+            row(work, ours, "the bare attach stream", bare);
+        }
+    }
     let pipe = |through: &str| {
         let script = format!("{source} | {through} cat | cksum");
         let sum = run(&it, &["sh", "-c", &format!("{source} | cksum")]);

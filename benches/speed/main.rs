@@ -6,21 +6,26 @@ mod checks;
 mod egress;
 #[path = "../../tests/support/fixture.rs"]
 mod fixture;
+mod install;
 #[path = "../../tests/support/mcp.rs"]
 mod mcp;
+mod peers;
 mod runs;
+mod waits;
 #[path = "../../tests/support/web.rs"]
 mod web;
 
-use fixture::{Fixture, Ran};
+use fixture::{Fixture, Ran, memory_kb};
 use std::time::Instant;
 
-const SECTIONS: [(&str, fn()); 7] = [
+const SECTIONS: [(&str, fn()); 9] = [
     ("calls", calls::warm_and_cold),
     ("exec", calls::whole_process),
     ("egress", egress::rates),
+    ("install", install::npm),
     ("files", calls::large_project),
     ("checks", checks::replay),
+    ("waits", waits::at_two_sizes),
     ("workers", runs::workers),
     ("log", runs::long_log),
 ];
@@ -44,6 +49,12 @@ fn seconds(work: impl FnOnce()) -> f64 {
 fn median(runs: usize, mut work: impl FnMut()) -> f64 {
     work();
     middle((0..runs).map(|_| seconds(&mut work)).collect())
+}
+
+/// The median of what each side returns. They take turns, so that a slow spell of the machine falls on all alike.
+fn in_turn<const N: usize>(rounds: usize, mut sides: [&mut dyn FnMut() -> f64; N]) -> [f64; N] {
+    let times = Vec::from_iter((0..rounds).map(|_| sides.each_mut().map(|side| side())));
+    std::array::from_fn(|side| middle(times.iter().map(|round| round[side]).collect()))
 }
 
 fn middle(mut times: Vec<f64>) -> f64 {
@@ -76,9 +87,10 @@ fn image(it: &Fixture) -> String {
 struct Idle(std::process::Child, String);
 
 impl Idle {
-    fn start(it: &Fixture) -> Idle {
+    fn start(it: &Fixture, flags: &[&str]) -> Idle {
         let name = format!("harness-bench-{}", fastrand::u64(..));
-        let args = ["run", "-i", "--rm", "--network=none", "--name", &name, &image(it), "sh", "-c", "echo up; cat"];
+        let image = image(it);
+        let args = [&["run", "-i", "--rm", "--name", &name], flags, &[&image, "sh", "-c", "echo up; cat"]].concat();
         let mut child = it.command("docker", &args).stdin(std::process::Stdio::piped()).spawn().unwrap();
         fixture::first_line(&mut child);
         Idle(child, name)

@@ -3,7 +3,7 @@
 use crate::*;
 use serde_json::{Value, json};
 
-fn planned(features: usize, delay_ms: u64) -> Fixture {
+pub fn planned(features: usize, delay_ms: u64) -> Fixture {
     let it = Fixture::new();
     it.write("app_spec.txt", "Make the files.");
     it.write("init.sh", "#!/bin/sh\n");
@@ -23,27 +23,38 @@ fn planned(features: usize, delay_ms: u64) -> Fixture {
     it
 }
 
-fn build(it: &Fixture, workers: usize) -> f64 {
-    seconds(|| {
-        drop(
-            it.harness(&["run", "--model", "script:../script.json", "--no-review", "--workers", &workers.to_string()])
-                .ok(),
-        )
-    })
+fn start(it: &Fixture, flags: &[&str]) -> std::process::Child {
+    it.start(&[&["run", "--model", "script:../script.json", "--no-review"], flags].concat())
+}
+
+pub fn build(it: &Fixture, flags: &[&str]) -> String {
+    Ran::of(start(it, flags)).ok()
 }
 
 /// Five turns of three seconds a feature. A real session is longer, which only helps workers.
 pub fn workers() {
-    let one = build(&planned(40, 3000), 1);
-    for workers in [4, 8] {
-        row(&format!("40 features, {workers} workers"), build(&planned(40, 3000), workers), "one worker", one);
-    }
+    let time = |workers: usize| {
+        let (it, mut memory) = (planned(40, 3000), 0);
+        let took = seconds(|| {
+            let mut child = start(&it, &["--workers", &workers.to_string()]);
+            while !fixture::first_line(&mut child).contains("40/40") {
+                memory = memory_kb(child.id(), "VmHWM");
+            }
+            Ran::of(child).ok();
+        });
+        eprintln!("the most memory with {workers} at work: {memory} kB");
+        took
+    };
+    let one = time(1);
+    [4, 8]
+        .into_iter()
+        .for_each(|workers| row(&format!("40 features, {workers} workers"), time(workers), "one worker", one));
 }
 
 pub fn long_log() {
     let it = planned(20, 0);
-    eprintln!("all that the harness does for one small feature: {}", shown(build(&it, 1) / 20.0));
-    let log = it.state.join("projects").read_dir().unwrap().next().unwrap().unwrap().path().join("events.jsonl");
+    build(&it, &[]);
+    let log = it.store().join("events.jsonl");
     let events = std::fs::read_to_string(&log).unwrap();
     std::fs::write(log, events.lines().cycle().take(100_000).flat_map(|line| [line, "\n"]).collect::<String>())
         .unwrap();

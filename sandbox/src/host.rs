@@ -36,12 +36,28 @@ impl HostEnv {
 
     /// Only what a sandbox reads, so that two shells can share one. `is_named` adds what its settings refer to.
     pub fn relevant(&self, is_named: impl Fn(&str) -> bool) -> HostEnv {
-        const NAMES: &str = "home path user lang xdg_config_home xdg_runtime_dir npm_config_registry npm_config_userconfig \
-            cargo_home http_proxy https_proxy all_proxy no_proxy harness_attach_only harness_build_guest harness_warm_seconds";
+        const NAMES: [&str; 16] = [
+            "home",
+            "path",
+            "user",
+            "lang",
+            "xdg_config_home",
+            "xdg_runtime_dir",
+            "npm_config_registry",
+            "npm_config_userconfig",
+            "cargo_home",
+            "http_proxy",
+            "https_proxy",
+            "all_proxy",
+            "no_proxy",
+            "harness_attach_only",
+            "harness_build_guest",
+            "harness_warm_seconds",
+        ];
         const PREFIXES: [&str; 5] = ["pip_", "cargo_registr", "docker_", "ssl_cert_", "git_config"];
         let is_read = |name: &str| {
             let lower = name.to_ascii_lowercase();
-            NAMES.split(' ').any(|it| it == lower) || PREFIXES.iter().any(|it| lower.starts_with(it)) || is_named(name)
+            NAMES.contains(&lower.as_str()) || PREFIXES.iter().any(|it| lower.starts_with(it)) || is_named(name)
         };
         HostEnv(self.0.iter().filter(|(name, _)| is_read(name)).map(|(k, v)| (k.clone(), v.clone())).collect())
     }

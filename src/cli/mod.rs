@@ -34,7 +34,9 @@ struct Cli {
     command: Command,
 }
 
+// Deferred, as building every command's flags would be an eighth of all that `exec` does.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Write a spec template and policies/web.json
     Init(init::Args),

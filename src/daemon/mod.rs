@@ -18,6 +18,7 @@ use sandbox::state::{State, digest};
 use sandbox::{Call, Ending, HostEnv};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 /// All that decides what a background process is. Another value gets another process.
@@ -96,7 +97,9 @@ impl Setup {
     /// The part of the environment that the process reads. An API key is no part of it.
     fn environment(&self, env: &HostEnv) -> HostEnv {
         let npmrc = env.npmrc().and_then(|path| std::fs::read_to_string(path).ok()).unwrap_or_default();
-        env.relevant(|name| self.policy.text.contains(&format!("\"{name}\"")) || npmrc.contains(&format!("${{{name}")))
+        let (quoted, filled) =
+            (HashSet::<&str>::from_iter(self.policy.text.split('"')), Vec::from_iter(npmrc.split("${").skip(1)));
+        env.relevant(|name| quoted.contains(name) || filled.iter().any(|rest| rest.starts_with(name)))
     }
 
     fn name(&self, env: &HostEnv) -> String {

@@ -4,11 +4,12 @@ use super::{Exec, Order, Report, encode, receive};
 use crate::agent::approval::{Answer, Approver};
 use crate::terminal::Terminal;
 use crate::text;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Signal;
 use rustix::termios::{self, OptionalActions, Termios};
 use sandbox::link::{Duplex, Item, Link, Sender};
 use sandbox::wire::{CHUNK, Kind};
-use std::io::{IsTerminal, Read, stdin};
+use std::io::{BufRead, IsTerminal, Read, stdin};
 use std::os::fd::BorrowedFd;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -17,6 +18,8 @@ use tokio::task::JoinSet;
 const PASSED_ON: [(Signal, i32); 6] =
     [(Signal::HUP, 1), (Signal::INT, 2), (Signal::QUIT, 3), (Signal::USR1, 10), (Signal::USR2, 12), (Signal::TERM, 15)];
 const SIGPIPE: i32 = 13;
+/// A pipe that is ready takes this much without waiting, on any system.
+const PIPE_BUF: usize = 512;
 
 /// Returns the exit code, or `None` if the call did not start and another background process should be tried.
 pub async fn relay(link: &Link, exec: Exec) -> anyhow::Result<Option<u8>> {
@@ -73,8 +76,13 @@ async fn drain(bytes: &mut Duplex, orders: &Sender) {
             Item::ErrData(data) => (data, rustix::stdio::stderr()),
             _ => continue,
         };
-        // On a thread of its own, so that signals still pass while the reader is slow.
-        if !tokio::task::spawn_blocking(move || write_all(file, &data)).await.is_ok_and(|written| written.is_ok()) {
+        // A write that may wait has a thread of its own, so that signals still pass while the reader is slow.
+        let is_written = if data.len() <= PIPE_BUF && is_ready(file, PollFlags::OUT, Some(&Timespec::default())) {
+            write_all(file, &data).is_ok()
+        } else {
+            tokio::task::spawn_blocking(move || write_all(file, &data)).await.is_ok_and(|written| written.is_ok())
+        };
+        if !is_written {
             orders.note(&encode(&Order::Signal(SIGPIPE)));
         }
     }
@@ -84,22 +92,28 @@ fn write_all(file: BorrowedFd, mut data: &[u8]) -> rustix::io::Result<()> {
     while !data.is_empty() {
         match rustix::io::write(file, data) {
             Ok(length) => data = &data[length..],
-            Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR) => wait_for(file, rustix::event::PollFlags::OUT),
+            Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR) => _ = is_ready(file, PollFlags::OUT, None),
             Err(error) => return Err(error),
         }
     }
     Ok(())
 }
 
-/// Whoever shares the descriptor may have made it non-blocking, as Node does.
-fn wait_for(file: BorrowedFd, event: rustix::event::PollFlags) {
-    let _ = rustix::event::poll(&mut [rustix::event::PollFd::new(&file, event)], None);
+/// Whoever shares the descriptor may have made it non-blocking, as Node does, so we may have to wait for it.
+fn is_ready(file: BorrowedFd, event: PollFlags, patience: Option<&Timespec>) -> bool {
+    poll(&mut [PollFd::new(&file, event)], patience).is_ok_and(|ready| ready > 0)
 }
 
 fn feed(input: Sender) {
     // Reading a terminal from the background would stop this process.
     if termios::tcgetpgrp(stdin()).is_ok_and(|group| group != rustix::process::getpgrp()) {
         return;
+    }
+    // Most calls have no input, and need no thread for it.
+    if is_ready(rustix::stdio::stdin(), PollFlags::IN, Some(&Timespec::default()))
+        && stdin().lock().fill_buf().is_ok_and(<[u8]>::is_empty)
+    {
+        return input.end();
     }
     let runtime = tokio::runtime::Handle::current();
     std::thread::spawn(move || {
@@ -110,7 +124,7 @@ fn feed(input: Sender) {
                 Err(error)
                     if matches!(error.kind(), std::io::ErrorKind::WouldBlock | std::io::ErrorKind::Interrupted) =>
                 {
-                    wait_for(rustix::stdio::stdin(), rustix::event::PollFlags::IN);
+                    is_ready(rustix::stdio::stdin(), PollFlags::IN, None);
                 }
                 _ => return input.end(),
             }
