@@ -23,10 +23,12 @@ impl Writer {
     pub fn append(&mut self, record: &impl Serialize) -> io::Result<()> {
         let mut size = self.file.metadata()?.len();
         if size > self.rotate_bytes {
-            // Another process may have rotated it already.
+            // Another process may have rotated it already, or be about to.
+            self.file.lock()?;
             if self.path.metadata().is_ok_and(|current| current.len() > self.rotate_bytes) {
-                std::fs::rename(&self.path, older(&self.path))?;
+                let _ = std::fs::rename(&self.path, older(&self.path));
             }
+            self.file.unlock()?;
             self.file = append_to(&self.path)?;
             size = self.file.metadata()?.len();
         }
@@ -81,6 +83,10 @@ impl<T: DeserializeOwned> Iterator for Reader<T> {
             let (newest, inode) = (File::open(&self.path).ok()?, |file: &File| file.metadata().ok().map(|it| it.ino()));
             if self.file.as_ref().is_some_and(|file| inode(file.get_ref()) == inode(&newest)) {
                 return None;
+            }
+            // It may have been written to between our last read and its rotation.
+            if self.file.as_mut().is_some_and(|file| file.fill_buf().is_ok_and(|rest| !rest.is_empty())) {
+                continue;
             }
             (self.file, self.line) = (Some(BufReader::new(newest)), Vec::new());
         }

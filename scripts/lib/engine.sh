@@ -15,20 +15,22 @@ ensure_engine() {
     return
   fi
   [ -z "${DOCKER_HOST:-}" ] || die "nothing answers at DOCKER_HOST=$DOCKER_HOST: start that engine, or unset it"
-  if has docker && [[ "$(docker info 2>&1 || true)" == *[Pp]"ermission denied"* ]]; then
-    die "Docker refuses this user: run 'sudo usermod -aG docker $(id -un)' and log in again"
-  fi
-  if has podman && ! has dockerd; then
+  local refusal=
+  [[ "$(docker info 2>&1 || true)" != *[Pp]"ermission denied"* ]] || refusal=yes
+  if has podman && { [ -n "$refusal" ] || ! has dockerd; }; then
     ENGINE=podman
     start_podman
     return
   fi
+  [ -z "$refusal" ] || die "Docker refuses this user: run 'sudo usermod -aG docker $(id -un)' and log in again"
   is_debian || die "no container engine answers: install and start Docker Desktop, Docker Engine or Podman, then run this again"
   has dockerd || apt_install docker.io
+  has docker || apt_install docker-cli
   start_docker
 }
 
 start_podman() {
+  [ "$(uname)" = Linux ] || die "Podman does not answer: run 'podman machine start', then run this again"
   say "starting Podman's API service"
   local scope=--user
   is_root && scope=--system

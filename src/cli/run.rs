@@ -85,7 +85,7 @@ pub async fn run(args: Args) -> anyhow::Result<u8> {
     }
     let context = args.place.find()?;
     let (store, project, _lock) = (&context.store, &context.project, context.store.lock()?);
-    store.require_room(project)?;
+    store.require_room(project, 0)?;
     Snapshot::take(project, store).await?;
     let terminal = Terminal::find()
         .filter(|_| !args.json)

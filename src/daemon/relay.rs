@@ -101,7 +101,8 @@ fn write_all(file: BorrowedFd, mut data: &[u8]) -> rustix::io::Result<()> {
 
 /// Whoever shares the descriptor may have made it non-blocking, as Node does, so we may have to wait for it.
 fn is_ready(file: BorrowedFd, event: PollFlags, patience: Option<&Timespec>) -> bool {
-    poll(&mut [PollFd::new(&file, event)], patience).is_ok_and(|ready| ready > 0)
+    let mut polled = [PollFd::new(&file, event)];
+    poll(&mut polled, patience).is_ok() && polled[0].revents().intersects(event | PollFlags::HUP)
 }
 
 fn feed(input: Sender) {

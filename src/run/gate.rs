@@ -58,7 +58,10 @@ impl Run {
                     None => None,
                 },
             };
-            self.require_room()?;
+            if trouble.is_some() || !flaky.is_empty() {
+                self.site.require_ample_room()?;
+            }
+            self.site.require_room()?;
             // The user has committed, reset or edited the list meanwhile, so this is not what would land.
             if trouble.is_none() && self.mainline.good().await?.commit != good.commit {
                 batches.push_front(stacked);

@@ -163,7 +163,7 @@ impl Run {
         let (disk, project) = (store.clone(), site.project.clone());
         let supervision = Supervision {
             inbox: Box::new(move || inbox.take_messages()),
-            can_record: Box::new(move || disk.require_room(&project).and_then(|()| keeper.update(|_| ()))),
+            can_record: Box::new(move || disk.require_room(&project, 0).and_then(|()| keeper.update(|_| ()))),
             ..supervision
         };
 
@@ -248,7 +248,7 @@ impl Run {
     async fn catch_up(&self) -> anyhow::Result<()> {
         let mainline = &self.mainline;
         let Some(waiting) = mainline.origin.tip(&mainline.waiting_branch).await else {
-            mainline.forget_landing();
+            mainline.forget_landing().await;
             return self.book.update(|ledger| ledger.waiting = None);
         };
         let place = mainline.land(&[]).await?;
@@ -264,11 +264,6 @@ impl Run {
             );
         }
         self.landed(good.commit.clone(), Vec::new(), mainline.publish(&good, &good.commit).await?)
-    }
-
-    /// Nothing is held against a feature, or given up, while a full disk could be the cause.
-    fn require_room(&self) -> anyhow::Result<()> {
-        self.site.store.require_room(&self.site.project)
     }
 
     fn is_guarded(&self, path: &Path) -> bool {

@@ -50,7 +50,7 @@ impl Run {
         if matches!(floor.finish, Some(Finish::Failed(_))) {
             return Ok(None);
         }
-        self.require_room()?;
+        self.site.require_room()?;
         self.book.update(|ledger| self.site.store.obey(ledger))?;
         let fit = floor.fit_workers();
         self.salvage(floor, &fit).await?;
@@ -113,7 +113,7 @@ impl Run {
             let Err(error) = self.collect(&*floor.workspace(self, worker).await?, &key, false).await else { continue };
             anyhow::ensure!(floor.blame(worker) > SALVAGE_TRIES && !super::is_the_machines(&error), error);
             // The cells and the disk work, so the fault is in the clone, and would stop every run from now on.
-            self.require_room()?;
+            self.site.require_ample_room()?;
             self.events.about(work.feature).notice(format!("a session's files are given up: {error:#}"));
             self.book
                 .update(|ledger| ledger.work.insert(key, Work { stage: Stage::Paused, claims: Vec::new(), ..work }))?;

@@ -57,6 +57,15 @@ impl Site {
         Ok(Tools::new(sandbox, self.policy.clone(), self.approvals.clone()))
     }
 
+    pub(super) fn require_room(&self) -> anyhow::Result<()> {
+        self.store.require_room(&self.project, 0)
+    }
+
+    /// Nothing is held against a feature, or given up, while calls may have been stopped for want of room.
+    pub(super) fn require_ample_room(&self) -> anyhow::Result<()> {
+        self.store.require_room(&self.project, self.policy.settings().limits.free_disk_mb)
+    }
+
     pub async fn reveal(&self, tools: &Tools) -> anyhow::Result<()> {
         for path in &self.revealed {
             let content = crate::text::read_bytes(&self.project.join(path), sandbox::MAX_FILE_BYTES)?;

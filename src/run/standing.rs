@@ -3,7 +3,7 @@
 use super::FEATURE_LIST;
 use super::features::FeatureList;
 use super::ledger::Ledger;
-use super::repo::Git;
+use super::repo::{Git, read_journal};
 use super::store::Store;
 use serde::Serialize;
 use std::path::Path;
@@ -48,7 +48,7 @@ impl Snapshot {
         let (git, path, mut bytes) = (Git::users(project), project.join(FEATURE_LIST), None);
         let waiting = ledger.waiting.as_ref().map(|(branch, _)| format!("refs/heads/{branch}"));
         // While a landing is unfinished, the file on disk may be half written.
-        if let Some(commit) = waiting.or_else(|| std::fs::read_to_string(store.landing_path()).ok())
+        if let Some(commit) = waiting.or_else(|| read_journal(&store.landing_path()).into_iter().next())
             && !git.is_ancestor(&commit, "HEAD").await
         {
             bytes = git.bytes(&["cat-file", "blob", &format!("{commit}:./{FEATURE_LIST}")], &[]).await.ok();

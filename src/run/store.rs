@@ -12,7 +12,7 @@ use std::time::Duration;
 /// `status` holds the lock for a moment, to see whether anyone else does.
 const LOCK_TRIES: u32 = 20;
 /// Room for a turn's records, and for git to write a landing.
-const LEAST_FREE_MB: u64 = 32;
+const LEAST_FREE_MB: u32 = 32;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the disk that holds {0} is nearly full: free some space, and the run can go on")]
@@ -53,8 +53,10 @@ impl Store {
         self.path("landing")
     }
 
-    pub fn require_room(&self, project: &Path) -> anyhow::Result<()> {
-        let is_full = |folder: &&Path| sandbox::disk::free_bytes(folder).is_some_and(|free| free < LEAST_FREE_MB << 20);
+    /// Fails if the state's disk or the project's has less than this free, or less than a run needs to go on.
+    pub fn require_room(&self, project: &Path, free_mb: u32) -> anyhow::Result<()> {
+        let least = u64::from(free_mb.max(LEAST_FREE_MB)) << 20;
+        let is_full = |folder: &&Path| sandbox::disk::free_bytes(folder).is_some_and(|free| free < least);
         [self.folder(), project].into_iter().find(is_full).map_or(Ok(()), |folder| Err(DiskFull(folder.into()).into()))
     }
 

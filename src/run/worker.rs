@@ -42,6 +42,12 @@ impl Run {
             Ok(End::Failed(why)) => Some(format!("The last session was ended, as {why}.")),
             _ => None,
         };
+        if words.is_some()
+            && feature.is_some()
+            && self.book.read(|ledger| ledger.work.get(&key).is_some_and(|work| work.claims.is_empty()))
+        {
+            self.site.require_ample_room()?;
+        }
         self.collect(workspace, &key, words.is_some()).await?;
         if let Some(words) = words {
             // A list that was cut short would make a run end early, with all its features passing.
@@ -59,7 +65,7 @@ impl Run {
     pub(super) async fn collect(&self, workspace: &Workspace, key: &str, is_finished: bool) -> anyhow::Result<()> {
         let Some(work) = self.book.read(|ledger| ledger.work.get(key).cloned()) else { return Ok(()) };
         workspace.tools.reset().await;
-        self.require_room()?;
+        self.site.require_room()?;
         let message = work.feature.map_or("Set the project up".into(), |id| format!("Work on feature {id}"));
         let snapshot = workspace.collect(&self.site, &self.mainline.history, &work.tip, &message).await?;
         let (tip, paths) = self.mainline.history.adopt(&work.tip, &snapshot, |path| self.is_guarded(path)).await?;

@@ -87,7 +87,7 @@ impl Workspace {
     pub async fn collect(&self, site: &Site, history: &History, start: &str, message: &str) -> anyhow::Result<String> {
         let inner = history.inner(start).await?;
         match self.snapshot(history, &inner, message).await {
-            Err(error) if !super::is_the_machines(&error) => site.store.require_room(&site.project)?,
+            Err(error) if !super::is_the_machines(&error) => site.require_ample_room()?,
             snapshot => return snapshot,
         }
         // The agent has broken its repository. Its files are what matters.

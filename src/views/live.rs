@@ -82,7 +82,8 @@ impl Live {
             Event::SessionEnded { .. } => "at the gate".into(),
             _ => return,
         };
-        let line = self.workers.entry(worker).or_insert_with(|| view.add(ProgressBar::new_spinner()));
+        let place = usize::from(self.bar.is_some()) + self.workers.range(..worker).count();
+        let line = self.workers.entry(worker).or_insert_with(|| view.insert(place, ProgressBar::new_spinner()));
         line.set_style(match record.event {
             Event::Waiting { seconds, .. } => {
                 let end = Instant::now() + Duration::try_from_secs_f64(seconds).unwrap_or_default();

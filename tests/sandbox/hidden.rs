@@ -102,3 +102,16 @@ fn a_state_folder_inside_the_project_is_hidden() {
     assert_eq!(it.sh(WRITE, "ls -A state").ok(), "");
     assert!(it.stored("audit.jsonl").contains("ls -A state"));
 }
+
+#[test]
+fn the_state_folder_is_hidden_wherever_in_the_project_it_is() {
+    for folder in ["state", ".git/harness", "node_modules/.cache/harness"] {
+        let mut it = Fixture::new();
+        it.commit_all();
+        it.state = it.project.join(folder);
+        for flags in [&[], WRITE] {
+            assert_eq!(it.sh(flags, &format!("ls -A {folder}")).ok(), "", "{folder}");
+        }
+        assert!(it.state.join("exec").exists());
+    }
+}

@@ -120,6 +120,7 @@ fn api(doing: &'static str) -> impl FnOnce(ApiError) -> EngineError {
         let cause = match error {
             ApiError::DockerResponseServerError { message, .. } => message,
             ApiError::DockerStreamError { error } => error,
+            ApiError::HyperLegacyError { .. } => "it does not answer".into(),
             other => other.to_string(),
         };
         EngineError::Api { doing, cause: cause.split_whitespace().collect::<Vec<_>>().join(" ") }

@@ -36,6 +36,10 @@ pub async fn make(findings: &Findings, scope: &Scope, named: &[PathBuf], state: 
             protected.extend(named_by_config(path, scope));
         }
     }
+    // The survey does not look inside `.git` or `node_modules`, and the state folder's sockets lead to other cells.
+    if hidden.iter().all(|(path, _)| *path != scope.state) {
+        hidden.push((scope.state.clone(), Hiding::Always));
+    }
     let is_mounted =
         |path: &Path| path.starts_with(&scope.root) || scope.outer_git().is_some_and(|git| path.starts_with(git));
     for path in protected.iter().flat_map(|path| way_to(path)).filter(|path| is_mounted(path) && *path != scope.root) {

@@ -22,7 +22,9 @@ pub async fn fast_forward(
 ) -> anyhow::Result<Result<(), String>> {
     let (git, lock) = (&origin.git, origin.path("index.lock").await?);
     let began = journal.metadata().and_then(|journal| journal.modified()).ok();
-    let is_mending = began.is_some() && std::fs::read_to_string(journal).is_ok_and(|target| target == to);
+    let unfinished = read_journal(journal);
+    let is_mending = unfinished.first().is_some_and(|target| target == to);
+    let imported = &[imported, unfinished.get(1..).unwrap_or_default()].concat();
     if lock.exists() {
         tokio::time::sleep(LOCK_PATIENCE).await;
         let age = lock
@@ -42,7 +44,7 @@ pub async fn fast_forward(
     if let Some(path) = obstacle(origin, &changes, imported, is_mending).await? {
         return Ok(Err(format!("it would overwrite your uncommitted {}", sandbox::quote(&[path]))));
     }
-    sandbox::state::write_atomically(journal, to.as_bytes())?;
+    sandbox::state::write_atomically(journal, format!("{to} {}", imported.join(" ")).as_bytes())?;
     for change in changes.iter().filter(|change| change.new.is_none()) {
         // A folder above it may have become a link or a file already, in the landing that is being mended.
         if blocking_ancestor(&origin.top, &change.path).is_none()
@@ -62,6 +64,11 @@ pub async fn fast_forward(
     git.run(&["update-ref", "-m", "harness: land", "HEAD", to, from]).await?;
     std::fs::remove_file(journal)?;
     Ok(Ok(()))
+}
+
+/// The commit that is being landed, and then the imported blobs. Empty if none is.
+pub fn read_journal(journal: &Path) -> Vec<String> {
+    std::fs::read_to_string(journal).unwrap_or_default().split_whitespace().map(Into::into).collect()
 }
 
 /// The first path at which something of the user's would be lost. Content is compared, as `git status` passes over

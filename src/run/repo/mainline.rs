@@ -185,7 +185,7 @@ impl Mainline {
                 return waits(&why);
             }
         }
-        self.forget_landing();
+        self.forget_landing().await;
         // It stays if another work tree has it checked out.
         git.ask(&["branch", "--delete", "--force", &self.waiting_branch]).await;
         Ok((branch.clone(), None))
@@ -199,9 +199,13 @@ impl Mainline {
         Ok(())
     }
 
-    /// For when the user has merged the work themselves, or thrown it away.
-    pub fn forget_landing(&self) {
-        let _ = std::fs::remove_file(&self.journal);
+    /// Drops the journal of an unfinished landing whose work the user has since merged, or thrown away.
+    pub async fn forget_landing(&self) {
+        let Some(commit) = landing::read_journal(&self.journal).into_iter().next() else { return };
+        let holders = self.origin.git.ask(&["branch", "--contains", &commit]).await.unwrap_or_default();
+        if holders.is_empty() || self.origin.git.is_ancestor(&commit, "HEAD").await {
+            let _ = std::fs::remove_file(&self.journal);
+        }
     }
 
     /// Keeps work that will not land where the user can look at it. Returns the ref.

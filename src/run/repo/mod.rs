@@ -8,5 +8,6 @@ mod origin;
 
 pub use git::Git;
 pub use history::{History, Rebased};
+pub use landing::read_journal;
 pub use mainline::{Good, Mainline};
 pub use origin::Origin;
