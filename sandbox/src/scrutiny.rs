@@ -73,9 +73,10 @@ async fn concern_about(
     is_outside: impl Fn(&Path) -> bool,
 ) -> Option<String> {
     match path {
-        Ok(inner) => {
-            project.is_ignored(&inner).await.then(|| format!("{inner:?} is git-ignored, so it may be private"))
-        }
+        Ok(inner) => project
+            .is_ignored(&inner)
+            .await
+            .then(|| format!("{inner:?} is git-ignored, so it may be private (`reveal` in the policy lifts that)")),
         Err(outer) => is_outside(&outer).then(|| format!("{outer:?} is outside the project")),
     }
 }

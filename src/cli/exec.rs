@@ -6,7 +6,7 @@ use crate::policies::PolicySource;
 use anyhow::bail;
 use sandbox::Call;
 use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// A background process may end just as it is called.
@@ -67,6 +67,14 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub async fn exec(args: Args) -> anyhow::Result<u8> {
+    if let [folder, dashes, ..] = &args.argv[..]
+        && dashes == "--"
+        && !args.allow_write.is_empty()
+        && Path::new(folder).is_dir()
+    {
+        bail!("a folder follows an equals sign: write --allow-write={folder}");
+    }
+    let is_one_string = args.argv.len() == 1 && args.argv[0].contains(' ');
     let policy = args.policy.as_deref().map_or(Ok(PolicySource::without_grants()), PolicySource::read)?;
     let (context, dockerfile) = (args.place.find()?, args.dockerfile.map(std::path::absolute).transpose()?);
     let cwd = std::env::current_dir()
@@ -88,6 +96,9 @@ pub async fn exec(args: Args) -> anyhow::Result<u8> {
     for _ in 0..TRIES {
         if let Some(code) = daemon::relay(&daemon::connect(&setup, &context.env, &context.state)?, exec.clone()).await?
         {
+            if code == 127 && is_one_string {
+                super::complain("there is no shell: leave the quotes out, or write sh -c \"…\"");
+            }
             return Ok(code);
         }
     }

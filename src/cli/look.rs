@@ -19,6 +19,7 @@ const FOLLOW_EVERY: Duration = Duration::from_millis(200);
 pub struct StatusArgs {
     #[command(flatten)]
     place: Where,
+    /// Print one JSON object
     #[arg(long)]
     json: bool,
 }
@@ -66,6 +67,7 @@ pub struct ReportArgs {
 pub struct SteerArgs {
     #[command(flatten)]
     place: Where,
+    /// What to tell the agent
     #[arg(required = true)]
     message: Vec<String>,
 }
@@ -82,14 +84,27 @@ pub struct FeatureArgs {
 pub async fn status(args: StatusArgs) -> anyhow::Result<()> {
     let context = args.place.find()?;
     let snapshot = Snapshot::take(&context.project, &context.store).await?;
+    if snapshot.list.is_empty() && snapshot.ledger.sessions == 0 && !args.json {
+        return print(no_run(&context.project));
+    }
     print(if args.json { text::json(&status::as_json(&snapshot)) } else { status::as_text(&snapshot) })
+}
+
+fn no_run(project: &std::path::Path) -> String {
+    format!("No run has begun in {}", text::line(&project.to_string_lossy(), 1000))
 }
 
 pub async fn log(args: LogArgs) -> anyhow::Result<()> {
     if args.schema {
         return print(serde_json::to_string_pretty(&schemars::schema_for!(Record))?);
     }
-    let store = args.place.find()?.store;
+    let super::context::Context { store, project, .. } = args.place.find()?;
+    if log::reader(&store).next().is_none() && !store.is_running() {
+        super::complain(&format!(
+            "{}; `harness policy suggest` shows what `exec`, `task` and `mcp` were denied",
+            no_run(&project)
+        ));
+    }
     let is_wanted = |record: &Record| {
         let has_landed = |id| matches!(&record.event, Event::Landed { features, .. } if features.contains(&id));
         args.session.is_none_or(|number| record.session == Some(number))

@@ -44,7 +44,7 @@ enum Command {
     Run(Box<run::Args>),
     /// Show what passes, what is blocked and what it has cost
     Status(look::StatusArgs),
-    /// Show what the agents said and did
+    /// Show what a run's agents said and did
     Log(look::LogArgs),
     /// Write the report, as one HTML file
     Report(look::ReportArgs),

@@ -20,8 +20,10 @@ pub enum Command {
         /// A policy file, or the name of a built-in
         #[arg(long, default_value = "web")]
         policy: String,
+        /// Print it as JSON
         #[arg(long)]
         json: bool,
+        /// The program and its arguments
         #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
         argv: Vec<String>,
     },
@@ -32,6 +34,7 @@ pub enum Command {
         policy: Option<String>,
         #[command(flatten)]
         place: Where,
+        /// Print it as JSON
         #[arg(long)]
         json: bool,
     },

@@ -48,7 +48,7 @@ async fn show(stand: &Stand, chosen: &[(u16, u16)]) -> anyhow::Result<()> {
     if let Some(trouble) = &prover.trouble {
         bail!("the app does not start: {trouble}");
     }
-    let app = prover.tools.services.get(APP).context("the project has no init.sh to start it")?;
+    let app = prover.tools.services.get(APP).context("this folder has no committed init.sh to start an app")?;
     let localhost = prover.tools.sandbox.localhost().await?;
     let (mut listening, mut shown, mut relays) = (localhost.listening(), HashSet::new(), JoinSet::new());
     loop {

@@ -32,9 +32,9 @@ const ANSWER_PATIENCE: Duration = Duration::from_secs(60);
 Exit codes: 0 all features pass or --max-iterations is reached, 1 an error, 2 usage,
 3 out of budget or time, 4 only blocked features remain, 130 interrupted.")]
 pub struct Args {
-    /// A policy file, or web, python, rust, readonly or strict
-    #[arg(long, default_value = "web")]
-    policy: String,
+    /// A policy file, or web, python, rust, readonly or strict [default: the last run's, or web]
+    #[arg(long)]
+    policy: Option<String>,
     #[command(flatten)]
     place: Where,
     /// What to build [default: app_spec.txt in the project]
@@ -73,7 +73,11 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<u8> {
     // All that can be wrong is found before anything is changed or spent.
-    let source = PolicySource::read(&args.policy)?;
+    let source = match args.place.find() {
+        Ok(context) => context.policy(args.policy.as_deref())?,
+        // The folder may be yet to make. Any other fault shows again below.
+        Err(_) => PolicySource::read(args.policy.as_deref().unwrap_or("web"))?,
+    };
     let (policy, spec) = (source.parse()?, find_spec(args.spec.as_deref(), &args.place.project_dir)?);
     let (coder, prompts) =
         (args.models.open(args.models.model.as_deref().unwrap_or(DEFAULT_MODEL))?, args.models.prompts()?);

@@ -44,7 +44,7 @@ pub async fn verify(args: Args) -> anyhow::Result<u8> {
         bail!("feature {id} has no passing check in commit {:.7}", stand.commit);
     }
     if checks.is_empty() {
-        bail!("commit {:.7} has no checks to replay: `harness run` gives features theirs", stand.commit);
+        bail!("commit {:.7} has no checks to replay in this folder: `harness run` gives features theirs", stand.commit);
     }
     let replay = async { stand.start(&checks).await?.replay(&checks, Until::End).await };
     let trials = super::context::stop_signal(|| ())?.run_until_cancelled(replay).await;

@@ -74,7 +74,7 @@ impl FeatureList {
         let text = crate::text::decode(bytes).map_err(|why| anyhow!("{FEATURE_LIST}: {why}"))?;
         let text = if text.trim().is_empty() { "[]" } else { &text };
         let broken = |error: serde_json::Error| {
-            let message = error.to_string();
+            let message = sandbox::policy::in_plain_words(&error.to_string());
             let message = message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message);
             anyhow!(
                 "{FEATURE_LIST}: line {}, column {}: {message}; correct it, and run again",
@@ -217,6 +217,7 @@ mod tests {
             ("[\n{\"description\": \"a\"}\n{}]", "line 3"),
             ("[\n{\"description\": \"a\", \"passes\": \"yes\"}]", "line 2"),
             (r#"[{"description": "a", "depends_on": [2]}]"#, "depends on 2"),
+            (r#"[{"description": "a", "depends_on": ["1"]}]"#, "expected a whole number"),
             (
                 r#"[{"description": "a", "depends_on": [2]}, {"description": "b", "depends_on": [1]}]"#,
                 "cycle among features 1, 2",

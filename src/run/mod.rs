@@ -30,7 +30,7 @@ use features::FeatureList;
 use jiff::Timestamp;
 use ledger::Block;
 use proof::Provers;
-use repo::{History, Mainline, Origin};
+use repo::{History, KEPT_APART, Mainline, Origin};
 use site::Site;
 use standing::Tally;
 use std::cell::Cell;
@@ -194,6 +194,17 @@ impl Run {
             events.clone(),
         )
         .await?;
+        if let Some((branch, _)) = book.read(|ledger| ledger.waiting.clone()).filter(|(_, why)| why == KEPT_APART)
+            && options.branch.is_none()
+            && branch != mainline.waiting_branch
+            && let Some(tip) = mainline.origin.tip(&branch).await
+            && !mainline.origin.git.is_ancestor(&tip, "HEAD").await
+        {
+            anyhow::bail!(
+                "the last run left work on `{branch}`, which this one would build again: go on with --branch {branch}, \
+                 or merge or delete that branch"
+            );
+        }
         let (provers, began) = (Provers::new(store.path("checkouts")), Timestamp::now());
         Ok(Run {
             site,

@@ -112,7 +112,8 @@ pub fn render(record: &Record, depth: Depth) -> Option<String> {
         Event::Notice { text } => style(wrapped(&format!("Note: {text}"))).yellow().to_string(),
         Event::RunEnded { reason, code, passing, total, cost_usd, next } => {
             let headline = wrapped(&format!(
-                "Stopped: {reason}. {passing} of {} passing, ${cost_usd:.2} spent in all.",
+                "Stopped: {}. {passing} of {} passing, ${cost_usd:.2} spent in all.",
+                reason.trim_end_matches('.'),
                 count(*total, "feature")
             ));
             let headline = if *code == 0 { style(headline).green() } else { style(headline).yellow() };

@@ -161,3 +161,15 @@ fn an_initializer_that_is_cut_short_goes_on_with_its_list() {
     });
     it.run(&["--max-iterations", "2"]).ends(0, "0 of 3");
 }
+
+#[test]
+fn a_resumed_run_keeps_its_policy_and_does_not_build_a_branchs_work_again() {
+    let mut it = planned(3);
+    let server = it.serve(|request| dutiful(request, 3));
+    it.run(&["--branch", "try", "--max-iterations", "1"]).ends(0, "1 of 3");
+    it.run(&[]).ends(1, "go on with --branch try");
+    it.harness(&["run", "--no-review", "--branch", "try", "--max-iterations", "1"]).ends(0, "policy.json");
+    it.git(&["merge", "try"]);
+    it.run(&[]).ends(0, "3 of 3");
+    assert!((1..=3).all(|id| briefs(&server, id).len() == 1));
+}

@@ -120,3 +120,12 @@ fn a_gigabyte_passes_through_whole_in_flat_memory() {
     assert_eq!(Ran::of(child).ok(), "");
     assert!(peaks[1] < peaks[0] + 8000, "{peaks:?}");
 }
+
+#[test]
+fn a_slip_on_the_command_line_gets_its_correction() {
+    let it = Fixture::new();
+    it.write("dist/a", "");
+    it.exec(&["--allow-write", "dist"], &["true"]).ends(125, "write --allow-write=dist");
+    it.exec(&[], &["ls dist"]).ends(127, "leave the quotes out");
+    it.exec(&["--allow-net", "registry:pypi"], &["true"]).ends(125, "there are npm, pip and cargo");
+}

@@ -23,19 +23,11 @@ impl Grants {
         Grants { write: [Folder(".".into())].into(), ..Grants::default() }
     }
 
-    /// From a command line, where a registry is written as `registry:npm`.
+    /// From a command line.
     pub fn parse(write: &[impl AsRef<str>], net: &[impl AsRef<str>]) -> Result<Grants, String> {
-        let grant = |text: &str| match [Registry::Npm, Registry::Pip, Registry::Cargo]
-            .map(NetGrant::Registry)
-            .into_iter()
-            .find(|it| it.to_string() == text)
-        {
-            Some(registry) => Ok(registry),
-            None => text.parse().map(NetGrant::Open),
-        };
         Ok(Grants {
             write: write.iter().map(|folder| folder.as_ref().parse()).collect::<Result<_, _>>()?,
-            net: net.iter().map(|text| grant(text.as_ref())).collect::<Result<_, _>>()?,
+            net: net.iter().map(|text| text.as_ref().parse()).collect::<Result<_, _>>()?,
             ..Grants::default()
         })
     }
@@ -153,11 +145,25 @@ pub struct NetForm {
     headers: Option<Unique<HeaderName, HeaderValue>>,
 }
 
+impl std::str::FromStr for NetGrant {
+    type Err = String;
+    fn from_str(text: &str) -> Result<NetGrant, String> {
+        let registries = [Registry::Npm, Registry::Pip, Registry::Cargo].map(NetGrant::Registry);
+        match (registries.into_iter().find(|it| it.to_string() == text), text.parse()) {
+            (Some(registry), _) => Ok(registry),
+            (None, Err(_)) if text.starts_with("registry:") => {
+                Err(format!("{text:?} is no registry: there are npm, pip and cargo"))
+            }
+            (None, endpoint) => endpoint.map(NetGrant::Open),
+        }
+    }
+}
+
 impl TryFrom<TextOr<NetForm>> for NetGrant {
     type Error = String;
     fn try_from(form: TextOr<NetForm>) -> Result<NetGrant, String> {
         let NetForm { registry, to, methods, paths, headers } = match form {
-            TextOr::Text(text) => return text.parse().map(NetGrant::Open),
+            TextOr::Text(text) => return text.parse(),
             TextOr::Object(form) => form,
         };
         let is_filtered = methods.is_some() || paths.is_some() || headers.is_some();

@@ -57,7 +57,7 @@ impl Policy {
         };
         let file =
             jsonc_parser::parse_to_serde_value(text.trim_start_matches('\u{feff}'), &options).map_err(|error| {
-                let mut message = error.kind().to_string();
+                let mut message = in_plain_words(&error.kind().to_string());
                 message.get_mut(..1).into_iter().for_each(str::make_ascii_lowercase);
                 PolicyError::Syntax {
                     origin: origin.into(),
@@ -130,3 +130,10 @@ impl Policy {
 
 #[cfg(test)]
 mod tests;
+
+/// A message of serde's, without the names of Rust's types.
+pub fn in_plain_words(message: &str) -> String {
+    let whole = ["u16", "u32", "u64", "usize"].map(|name| (format!("expected {name}"), "expected a whole number"));
+    let others = [("expected f64".into(), "expected a number"), ("unit value".into(), "null")];
+    whole.into_iter().chain(others).fold(message.into(), |message, (name, words)| message.replace(&name, words))
+}

@@ -22,9 +22,9 @@ pub fn suggest(policy: &Policy, entries: impl IntoIterator<Item = Entry>) -> Vec
     let mut suggestions: Vec<Suggestion> = Vec::new();
     let mut places = std::collections::HashMap::new();
     for entry in entries {
-        let Entry::Denied { call, need: Some(need), .. } = entry else { continue };
+        let Entry::Denied { call, rule, need: Some(need), .. } = entry else { continue };
         let call = Call { tool: call.tool, argv: call.argv, path: call.path, ..Call::default() };
-        let Some(addition) = addition(policy, &call, &need) else { continue };
+        let Some(addition) = addition(policy, &call, &rule, &need) else { continue };
         let place = *places.entry(call.clone()).or_insert_with(|| {
             let (before, rule) = starting_rule(policy, &call);
             suggestions.push(Suggestion { call: call.to_string(), times: 0, before, rule });
@@ -44,7 +44,7 @@ pub fn suggest(policy: &Policy, entries: impl IntoIterator<Item = Entry>) -> Vec
 }
 
 /// `None` if the need is met; else the key and the value to add, if matching the call is not enough.
-fn addition(policy: &Policy, call: &Call, need: &Need) -> Option<Option<(&'static str, Value)>> {
+fn addition(policy: &Policy, call: &Call, denier: &RuleName, need: &Need) -> Option<Option<(&'static str, Value)>> {
     let grants = match policy.decide(call.clone()) {
         Decision::Permit(permit) => Some(permit.grants),
         _ => None,
@@ -53,7 +53,10 @@ fn addition(policy: &Policy, call: &Call, need: &Need) -> Option<Option<(&'stati
         Need::Permission => grants.is_none().then_some(None),
         Need::Net(to) => {
             let wanted = NetGrant::Open(to.parse().ok()?);
-            (!grants.is_some_and(|grants| grants.net.contains(&wanted))).then(|| Some(("net", json!(to))))
+            // Which hosts a registry has is known only when it is used, and this rule has not been tried on the call.
+            let is_untried = policy.matching(call).is_some_and(|(name, _)| name != *denier);
+            let meets = |grant: &NetGrant| *grant == wanted || is_untried && matches!(grant, NetGrant::Registry(_));
+            (!grants.is_some_and(|grants| grants.net.iter().any(meets))).then(|| Some(("net", json!(to))))
         }
         Need::Write(folder) => {
             let wanted = normalize(Path::new(folder));

@@ -25,6 +25,8 @@ fn errors_name_the_line_the_column_and_the_fix() {
             "{\"rules\": [\n\n{\"net\": [\"https://pkg.test/\"]}]}",
             "p.json:3:10: `https://pkg.test/` is a URL; write `pkg.test` or",
         ),
+        (r#"{"rules": [{"net": ["registry:pypi"]}]}"#, "there are npm, pip and cargo"),
+        (r#"{"limits": {"memory_mb": null}}"#, "invalid type: null, expected a whole number"),
         (r#"{"rules": [{"write": ["package-lock.json"]}]}"#, "looks like a file"),
         (r#"{"rules": [{"write": ["a/../../b"]}]}"#, "not a folder of the project"),
         (r#"{"rules": [{"command": {"regex": "a)|(b"}}]}"#, "is not a regex"),
@@ -145,6 +147,20 @@ fn a_suggestion_allows_the_call_and_keeps_its_grants() {
         r#"{"command":"npm","args":["ci"],"exact":true,"write":["."],"net":[{"registry":"npm"},"cdn.test:443"]}"#
     );
     assert_eq!(suggest(&policy(&format!("{}, {rules}", suggestion.rule)), log), []);
+}
+
+#[test]
+fn a_denial_under_another_rule_asks_for_no_host_beside_a_registry() {
+    let (policy, call) = (policy(r#"{"name": "install", "net": ["registry:npm"]}"#), Call::exec(["npm", "install"]));
+    let denial = |rule| Entry::Denied {
+        call: call.clone(),
+        rule,
+        reason: String::new(),
+        need: Some(Need::Net("pkg.test:443".into())),
+    };
+    assert_eq!(suggest(&policy, [denial(RuleName::default())]), []);
+    let suggested = suggest(&policy, [denial(policy.matching(&call).unwrap().0)]);
+    assert_eq!(suggested[0].rule["net"], serde_json::json!([{ "registry": "npm" }, "pkg.test:443"]));
 }
 
 proptest! {

@@ -11,6 +11,9 @@ use std::cell::RefCell;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+/// Why work waits, when the user has asked for that.
+pub const KEPT_APART: &str = "--branch keeps it there";
+
 pub struct Mainline {
     pub origin: Origin,
     pub history: History,
@@ -173,7 +176,7 @@ impl Mainline {
         let (head, work) =
             (self.head().await?, self.origin.tip(&self.waiting_branch).await.context("the waiting branch is gone")?);
         let branch = match &self.branch {
-            _ if self.is_apart => return waits("--branch keeps it there"),
+            _ if self.is_apart => return waits(KEPT_APART),
             Some(branch) if self.origin.branch().await == self.branch => branch,
             _ => return waits("the branch that the run began on is not checked out"),
         };

@@ -9,5 +9,5 @@ mod origin;
 pub use git::Git;
 pub use history::{History, Rebased};
 pub use landing::read_journal;
-pub use mainline::{Good, Mainline};
+pub use mainline::{Good, KEPT_APART, Mainline};
 pub use origin::Origin;
