@@ -3,6 +3,7 @@
 pub mod app;
 pub mod book;
 pub mod features;
+mod finish;
 mod floor;
 mod folders;
 mod gate;
@@ -19,11 +20,13 @@ mod triage;
 mod worker;
 mod workspace;
 
+pub(crate) use finish::Fatal;
+pub use finish::Finish;
 pub use roles::GUIDES;
 
 use crate::agent::Supervision;
 use crate::events::{Event, Events};
-use crate::model::{Model, ModelError, Role};
+use crate::model::{Model, Role};
 use crate::prompts::Prompts;
 use book::Book;
 use features::FeatureList;
@@ -74,60 +77,6 @@ impl Models {
             Role::Coder | Role::Task => &self.coder,
         }
     }
-}
-
-/// Why a run stopped.
-#[derive(Debug)]
-pub enum Finish {
-    Complete,
-    Iterations,
-    OutOfBudget(String),
-    Blocked,
-    Interrupted,
-    Failed(anyhow::Error),
-}
-
-impl Finish {
-    pub fn code(&self) -> u8 {
-        match self {
-            Finish::Complete | Finish::Iterations => 0,
-            Finish::Failed(error) if !error.downcast_ref().is_some_and(ModelError::is_out_of_funds) => 1,
-            Finish::OutOfBudget(_) | Finish::Failed(_) => 3,
-            Finish::Blocked => 4,
-            Finish::Interrupted => 130,
-        }
-    }
-
-    pub fn reason(&self) -> String {
-        match self {
-            Finish::Complete => "all features pass".into(),
-            Finish::Iterations => "--max-iterations is reached".into(),
-            Finish::OutOfBudget(why) => why.clone(),
-            Finish::Blocked => "only blocked features remain".into(),
-            Finish::Interrupted => "interrupted".into(),
-            Finish::Failed(error) => format!("{error:#}"),
-        }
-    }
-}
-
-/// An error that waiting will not mend.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct Fatal(pub String);
-
-/// Whether the cause may go away by itself, as a stopped engine may.
-fn may_pass(error: &anyhow::Error) -> bool {
-    use sandbox::Error::{Engine, Grant, Project};
-    let is_lasting = matches!(
-        error.downcast_ref(),
-        Some(Grant(_) | Project(_) | Engine(sandbox::engine::EngineError::Unenforced(_)))
-    );
-    !is_lasting && !format!("{error:#}").contains("is not on the image's PATH")
-}
-
-/// Whether the cause is the engine or the disk, and nothing that an agent has done to its clone.
-fn is_the_machines(error: &anyhow::Error) -> bool {
-    error.is::<sandbox::Error>() || error.is::<std::io::Error>() || error.is::<store::DiskFull>()
 }
 
 pub struct Run {

@@ -1,11 +1,11 @@
 //! The loop: it hands features to idle workers and finished work to the gate, until there is a reason to stop.
 
+use super::finish::{is_the_machines, may_pass};
 use super::floor::{Floor, Task};
 use super::ledger::{Stage, Work};
 use super::worker::{Job, MAX_FAILURES};
-use super::{Fatal, Finish, Run};
+use super::{Finish, Run};
 use crate::events::Event;
-use crate::model::ModelError;
 use std::collections::HashSet;
 use std::rc::Rc;
 use std::time::Duration;
@@ -111,7 +111,7 @@ impl Run {
                 continue;
             }
             let Err(error) = self.collect(&*floor.workspace(self, worker).await?, &key, false).await else { continue };
-            anyhow::ensure!(floor.blame(worker) > SALVAGE_TRIES && !super::is_the_machines(&error), error);
+            anyhow::ensure!(floor.blame(worker) > SALVAGE_TRIES && !is_the_machines(&error), error);
             // The cells and the disk work, so the fault is in the clone, and would stop every run from now on.
             self.site.require_ample_room()?;
             self.events.about(work.feature).notice(format!("a session's files are given up: {error:#}"));
@@ -152,13 +152,13 @@ impl Run {
     }
 
     async fn recover(&self, floor: &mut Floor, error: anyhow::Error) {
-        let is_final = error.is::<Fatal>() || error.is::<ModelError>() || self.supervision.stop.is_cancelled();
+        let is_final = !may_pass(&error) || self.supervision.stop.is_cancelled();
         // One fault takes down every worker, and their errors have queued up during the wait for the first.
         if !is_final && floor.echoes > 0 {
             floor.echoes -= 1;
             return;
         }
-        match WAITS_S.get(floor.faults).filter(|_| !is_final && super::may_pass(&error)) {
+        match WAITS_S.get(floor.faults).filter(|_| !is_final) {
             Some(&seconds) => {
                 (floor.faults, floor.echoes) = (floor.faults + 1, floor.tasks.len());
                 self.events.emit(Event::Waiting { reason: format!("{error:#}"), seconds: seconds as f64 });

@@ -1,12 +1,13 @@
 //! A worker's private clone. Its `.git` is the agent's, so git runs on it only inside a cell, and commits cross the
 //! wall as packs.
 
+use super::finish::{Fatal, is_the_machines};
 use super::repo::History;
 use super::site::{Site, put, require_sound};
 use super::{INIT, folders};
 use crate::agent::tools::Tools;
 use anyhow::{Context, bail};
-use sandbox::wire::{Io, Kind, Life};
+use sandbox::wire::{Io, Kind, Life, NOT_FOUND};
 use sandbox::{Call, Output, Permit, Process};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -46,7 +47,7 @@ impl Workspace {
             self.git(&["clean", "--quiet", "-ffd"]).await
         };
         if let Err(error) = check_out().await {
-            anyhow::ensure!(!super::is_the_machines(&error), error);
+            anyhow::ensure!(!is_the_machines(&error), error);
             folders::wipe(&self.folder).await?;
             self.has.take();
             self.set_up_for.take();
@@ -87,7 +88,7 @@ impl Workspace {
     pub async fn collect(&self, site: &Site, history: &History, start: &str, message: &str) -> anyhow::Result<String> {
         let inner = history.inner(start).await?;
         match self.snapshot(history, &inner, message).await {
-            Err(error) if !super::is_the_machines(&error) => site.require_ample_room()?,
+            Err(error) if !is_the_machines(&error) => site.require_ample_room()?,
             snapshot => return snapshot,
         }
         // The agent has broken its repository. Its files are what matters.
@@ -179,6 +180,7 @@ impl Workspace {
     async fn finish(&self, process: Process, verb: &str) -> anyhow::Result<String> {
         let outcome = process.finish(&[], 4096).await;
         require_sound(&outcome, &self.folder)?;
+        anyhow::ensure!(outcome.ending.code != NOT_FOUND, Fatal(outcome.ending.notes.join("; ")));
         if !outcome.is_success() {
             bail!("`{verb}` failed in the agent's clone: {}", crate::text::line(&outcome.text(), 400));
         }

@@ -54,7 +54,7 @@ pub async fn serve(
         let shared = shared.clone();
         async move {
             let (egress, passage, upstream) = &*shared;
-            let response = forward(egress.outside(), passage, scheme, &mut *upstream.lock().await, request).await;
+            let response = forward(&egress.outside, passage, scheme, &mut *upstream.lock().await, request).await;
             Ok::<_, Infallible>(response.unwrap_or_else(|failure| explain(egress.report(failure))))
         }
     });

@@ -84,10 +84,6 @@ impl Egress {
         Egress { outside, routes, names: Mutex::default(), watchers }
     }
 
-    fn outside(&self) -> &Outside {
-        &self.outside
-    }
-
     /// The ports on which the guest listens for us: the granted ones, and the web's, so that a refusal has a reason.
     pub fn ports(&self) -> BTreeSet<u16> {
         self.routes.iter().flat_map(|route| [route.to.port, 80, 443]).collect()
