@@ -134,7 +134,7 @@ fn a_suggestion_allows_the_call_and_keeps_its_grants() {
     let rules = r#"{"name": "install", "command": "npm", "write": ["."], "net": [{"registry": "npm"}]}"#;
     let denied = |need| Entry::Denied {
         call: Call::exec(["npm", "ci"]),
-        rule: RuleName::default(),
+        rule: policy(rules).rules().next().unwrap().0,
         reason: String::new(),
         need: Some(need),
     };
