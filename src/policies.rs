@@ -2,7 +2,7 @@
 
 use anyhow::bail;
 use sandbox::policy::{MAX_POLICY_BYTES, Place};
-use sandbox::{Policy, Recipe};
+use sandbox::{Placement, Policy, Recipe};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
@@ -53,6 +53,11 @@ impl PolicySource {
 
     pub fn parse(&self) -> anyhow::Result<Policy> {
         Ok(Policy::parse(&self.text, &self.name)?)
+    }
+
+    /// The user's own folder, in which no call may change this policy.
+    pub fn in_place(&self, project: &Path) -> Placement {
+        Placement::InPlace { project: project.into(), protect: self.path.iter().cloned().collect() }
     }
 
     pub fn recipe(&self, policy: &Policy) -> Recipe {

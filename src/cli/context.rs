@@ -6,7 +6,7 @@ use crate::run::site::Site;
 use crate::run::store::Store;
 use crate::views::stderr::image_progress;
 use sandbox::state::State;
-use sandbox::{HostEnv, Machine, Placement, Policy, Sandbox};
+use sandbox::{HostEnv, Machine, Policy, Sandbox};
 use std::path::PathBuf;
 use std::sync::Arc;
 use tokio::signal::unix::{SignalKind, signal};
@@ -41,9 +41,7 @@ impl Context {
     }
 
     pub async fn in_place(&self, source: &PolicySource, policy: &Policy) -> anyhow::Result<Sandbox> {
-        let placement =
-            Placement::InPlace { project: self.project.clone(), protect: source.path.iter().cloned().collect() };
-        Ok(Sandbox::open(self.machine(source, policy).await?, placement).await?)
+        Ok(Sandbox::open(self.machine(source, policy).await?, source.in_place(&self.project)).await?)
     }
 
     pub async fn site(&self, source: &PolicySource, policy: Policy, approvals: Approvals) -> anyhow::Result<Site> {

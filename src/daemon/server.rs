@@ -9,7 +9,7 @@ use sandbox::link::{Duplex, Incoming, Link, Sender, Side};
 use sandbox::policy::Grants;
 use sandbox::state::{State, at_socket};
 use sandbox::wire::{Io, Kind, Life};
-use sandbox::{Caller, HostEnv, Machine, Output, Placement, Policy, Process, Sandbox};
+use sandbox::{Caller, HostEnv, Machine, Output, Policy, Process, Sandbox};
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -71,8 +71,7 @@ async fn open(
     let mut recipe = setup.policy.recipe(&policy);
     let chosen = setup.image.clone().map(ImageSource::Named).or(setup.dockerfile.clone().map(ImageSource::Dockerfile));
     recipe.image = chosen.unwrap_or(recipe.image);
-    let placement =
-        Placement::InPlace { project: setup.project.clone(), protect: setup.policy.path.iter().cloned().collect() };
+    let placement = setup.policy.in_place(&setup.project);
     let sandbox = Sandbox::open(Machine::start(recipe, env, state, progress).await?, placement).await?;
     let _ = std::fs::remove_file(socket);
     let listener = at_socket(socket, |path| UnixListener::bind(path)).with_context(|| socket.display().to_string())?;

@@ -22,7 +22,7 @@ mod workspace;
 
 pub(crate) use finish::Fatal;
 pub use finish::Finish;
-pub use roles::GUIDES;
+pub use roles::{GUIDE_BYTES, GUIDES};
 
 use crate::agent::Supervision;
 use crate::events::{Event, Events};

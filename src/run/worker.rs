@@ -51,9 +51,10 @@ impl Run {
         self.collect(workspace, &key, words.is_some()).await?;
         if let Some(words) = words {
             // A list that was cut short would make a run end early, with all its features passing.
-            let unfinished =
-                self.book.read(|ledger| ledger.work.get("").cloned()).filter(|_| matches!(end, Ok(End::Failed(_))));
-            if let Some(work) = unfinished {
+            if feature.is_none()
+                && matches!(end, Ok(End::Failed(_)))
+                && let Some(work) = self.book.read(|ledger| ledger.work.get(&key).cloned())
+            {
                 self.send_back((key.clone(), work), words.clone()).await?;
             }
             self.count_attempt(&key, feature, words, began)?;

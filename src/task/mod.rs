@@ -12,6 +12,7 @@ use crate::agent::{End, Session, Supervision};
 use crate::events::{Event, Events};
 use crate::model::{Model, Opening, Part, Role};
 use crate::prompts::{Prompt, Prompts};
+use crate::run::GUIDE_BYTES;
 use crate::run::store::Store;
 use crate::terminal::Terminal;
 use crate::text;
@@ -59,7 +60,7 @@ impl Task<'_> {
             papers::add_request(self.tools, &memory, &request).await?;
         }
         let facts = [
-            ("project_instructions", text::clip(&papers::guide(self.tools).await?, 30_000)),
+            ("project_instructions", text::clip(&papers::guide(self.tools).await?, GUIDE_BYTES)),
             ("memory_file", memory.clone()),
             ("memory", text::clip(&remembered, 60_000)),
             ("task", request.clone()),

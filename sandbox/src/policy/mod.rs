@@ -128,12 +128,12 @@ impl Policy {
     }
 }
 
-#[cfg(test)]
-mod tests;
-
 /// A message of serde's, without the names of Rust's types.
 pub fn in_plain_words(message: &str) -> String {
     let whole = ["u16", "u32", "u64", "usize"].map(|name| (format!("expected {name}"), "expected a whole number"));
     let others = [("expected f64".into(), "expected a number"), ("unit value".into(), "null")];
     whole.into_iter().chain(others).fold(message.into(), |message, (name, words)| message.replace(&name, words))
 }
+
+#[cfg(test)]
+mod tests;

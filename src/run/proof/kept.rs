@@ -22,7 +22,8 @@ pub struct Installed {
 impl Installed {
     /// `None` if `setup` has added to the checkout's `files` elsewhere too, as moving its folders would not bring that.
     pub async fn note(checkout: &Path, setup: &Setup, files: usize) -> Option<Installed> {
-        let (root, kept) = (checkout.to_owned(), setup.kept.clone());
+        let (key, folders) = (setup.key.clone().filter(|_| !setup.kept.is_empty())?, setup.kept.clone());
+        let (root, kept) = (checkout.to_owned(), folders.clone());
         let is_ours = move |entry: &ignore::DirEntry| !kept.iter().any(|folder| entry.path() == root.join(folder));
         let entries =
             ignore::WalkBuilder::new(checkout).standard_filters(false).filter_entry(is_ours).build().flatten();
@@ -31,7 +32,6 @@ impl Installed {
         if found > files + setup.missing_inputs.iter().filter(|path| checkout.join(path).exists()).count() {
             return None;
         }
-        let (key, folders) = (setup.key.clone().filter(|_| !setup.kept.is_empty())?, setup.kept.clone());
         Some(Installed { fingerprint: fingerprint(checkout, &folders).await?, key, folders })
     }
 

@@ -52,9 +52,9 @@ impl Prover {
         self.installed = Installed::take(&shelf, &self.folder, &setup).await;
         if self.installed.is_none() {
             self.trouble = site.run_setup(&self.tools, &setup).await?.err();
-            self.installed = Installed::note(&self.folder, &setup, files.len() + site.revealed.len())
-                .await
-                .filter(|_| self.trouble.is_none());
+            if self.trouble.is_none() {
+                self.installed = Installed::note(&self.folder, &setup, files.len() + site.revealed.len()).await;
+            }
         }
         if self.trouble.is_none() && files.iter().any(|(_, path)| path == INIT) {
             self.trouble =

@@ -19,7 +19,7 @@ use crate::text;
 
 /// The first message stays the same size, however long the notes grow.
 const NOTES_BYTES: usize = 9000;
-const GUIDE_BYTES: usize = 30_000;
+pub const GUIDE_BYTES: usize = 30_000;
 pub const GUIDES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
 
 /// Who a session is.
